@@ -1,0 +1,1 @@
+"""prefixwatch is a command, not a library: every module in this package is private."""

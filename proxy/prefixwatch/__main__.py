@@ -1,0 +1,3 @@
+from prefixwatch._cli.main import main
+
+main()

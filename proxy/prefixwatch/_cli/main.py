@@ -1,0 +1,89 @@
+"""The command line. Each command is imported when it runs, so that `--help` is instant."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+_FILE = click.Path(path_type=Path)
+_CONFIG = click.option("--config", type=_FILE, metavar="FILE", help="A TOML file; see config/prefixwatch.toml.")
+_SERVE_OPTIONS = (
+    click.option("--upstream", metavar="URL", help="Mount this one upstream at the root, in place of the named ones."),
+    click.option("--listen", metavar="HOST:PORT", help="Where agents connect.  [serve: 127.0.0.1:8787]"),
+    click.option("--admin", metavar="HOST:PORT", help="Where the page, API and metrics are.  [serve: 127.0.0.1:8788]"),
+    click.option("--redis", metavar="URL", help="Keep state in Redis, where replicas share it."),
+    _CONFIG,
+    click.option("--record", type=_FILE, metavar="FILE", help="Append each exchange to a recording."),
+    click.option("--agent", metavar="NAME", help="The agent, for requests that name none."),
+    click.option("--release", metavar="NAME", help="The release, for requests that name none."),
+)
+
+
+def _serve_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_SERVE_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="prefixwatch")
+def prefixwatch() -> None:
+    """Find, explain and price the prompt-cache hits that your agents lose."""
+
+
+@prefixwatch.command()
+@_serve_options
+def serve(config: Path | None, **flags: Any) -> int:
+    """Run the proxy."""
+    from prefixwatch._cli.serve import serve
+
+    return serve(config, flags)
+
+
+@prefixwatch.command(context_settings={"allow_interspersed_args": False})
+@_serve_options
+@click.option("--fail-on-bust", is_flag=True, help="Exit 1 on a bust above the floor, even if the command succeeds.")
+@click.argument("command", nargs=-1, required=True)
+def run(config: Path | None, fail_on_bust: bool, command: tuple[str, ...], **flags: Any) -> int:
+    """Run one command behind a private proxy, then report.
+
+    For example: prefixwatch run --fail-on-bust -- pytest
+    """
+    from prefixwatch._cli.run import run
+
+    return run(config, flags, command, fail_on_bust=fail_on_bust)
+
+
+@prefixwatch.command()
+@click.option("--json", "as_json", is_flag=True, help="Print each turn as JSON, one a line, in place of the report.")
+@_CONFIG
+@click.option("--baseline", type=_FILE, metavar="FILE", help="The last release's recording, to compare with.")
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+def check(as_json: bool, config: Path | None, baseline: Path | None, files: tuple[Path, ...]) -> int:
+    """Judge recordings.
+
+    Exits 0 when clean, 1 on a bust, a broken limit or openings that share no cache, and 2 when it could not check.
+    """
+    from prefixwatch._cli.check import check
+
+    return check(files, config, baseline, as_json=as_json)
+
+
+@prefixwatch.command()
+def demo() -> int:
+    """Watch a scripted agent lose its cache. Needs no key and no network."""
+    from prefixwatch._cli.demo import demo
+
+    return demo()
+
+
+def main() -> None:
+    try:
+        sys.exit(prefixwatch.main(prog_name="prefixwatch", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)

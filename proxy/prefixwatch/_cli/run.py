@@ -1,0 +1,70 @@
+import asyncio
+import logging
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prefixwatch._cli.process import run_to_end, tune_for_serving
+from prefixwatch._cli.report import Report, console
+from prefixwatch._config import ANY_PORT, Config, SetupError, Upstream, http_url, load_config
+from prefixwatch._server.proxy import BASE_URL_VARIABLES, running
+
+_ALSO_READ = {"OPENAI_API_BASE": "OPENAI_BASE_URL"}  # by LangChain and LiteLLM, which may prefer it
+
+
+def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...], *, fail_on_bust: bool) -> int:
+    async def main() -> int:
+        inherited = {new: os.environ[old] for old, new in _ALSO_READ.items() if os.environ.get(old)}
+        inherited |= {name: os.environ[name] for name, _, _ in BASE_URL_VARIABLES if os.environ.get(name)}
+        ports = {name: flags[name] or ANY_PORT for name in ("listen", "admin")}
+        config = _through(load_config(config_file, **flags | ports), inherited)
+        logging.disable()  # the terminal belongs to the command
+        report = Report()
+        async with running(config) as proxy:
+            proxy.watch.observers.append(report.add)
+            tune_for_serving()
+            urls = proxy.base_urls()
+            if not config.upstream:  # an inherited URL already ends with whatever path its SDK expects
+                urls |= {
+                    variable: f"{proxy.url}/{name}" for variable, name, _ in BASE_URL_VARIABLES if variable in inherited
+                }
+            urls |= {old: urls[new] for old, new in _ALSO_READ.items() if old in os.environ}
+            status = await _run_command(command, urls)
+        report.print(console(stderr=True))
+        if not fail_on_bust or status:
+            return status
+        return 2 if not report.turns else int(report.busted)
+
+    return run_to_end(main())
+
+
+def _through(config: Config, inherited: dict[str, str]) -> Config:
+    """A base URL that was already set becomes the upstream."""
+    upstreams = dict(config.upstreams)
+    for variable, name, _ in BASE_URL_VARIABLES:
+        if variable in inherited:
+            try:
+                url = http_url(inherited[variable])
+            except ValueError as error:
+                raise SetupError(f"{variable}: {error}") from None
+            upstreams[name] = upstreams.get(name, Upstream()).model_copy(update={"url": url})
+    return config.model_copy(update={"upstreams": upstreams})
+
+
+async def _run_command(command: tuple[str, ...], variables: dict[str, str]) -> int:
+    try:
+        process = await asyncio.create_subprocess_exec(*command, env=os.environ | variables)
+    except OSError as error:
+        console(stderr=True).print(f"prefixwatch: cannot run {command[0]!r}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+    def pass_on(number: int, _: object) -> None:
+        with suppress(ProcessLookupError):
+            process.send_signal(number)
+
+    signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends Ctrl-C to the command too
+    signal.signal(signal.SIGTERM, pass_on)
+    status = await process.wait()
+    return status if status >= 0 else 128 - status

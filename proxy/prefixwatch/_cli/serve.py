@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from prefixwatch._cli.process import interrupted, run_to_end, tune_for_serving
+from prefixwatch._config import load_config
+from prefixwatch._server.log import TurnLog, set_up_logging
+from prefixwatch._server.proxy import BASE_URL_VARIABLES, Proxy, running
+
+
+def serve(config_file: Path | None, flags: dict[str, Any]) -> int:
+    async def main() -> int:
+        config = load_config(config_file, **flags)
+        set_up_logging()
+        async with running(config) as proxy:
+            proxy.watch.observers.append(TurnLog().write)
+            tune_for_serving()
+            click.echo(_greeting(proxy), err=True)
+            await interrupted()
+        return 0
+
+    return run_to_end(main())
+
+
+def _greeting(proxy: Proxy) -> str:
+    config = proxy.watch.config
+    built_in = {name for _, name, _ in BASE_URL_VARIABLES}
+    others = [] if config.upstream else [name for name in config.upstreams if name not in built_in]
+    return "\n".join(
+        [
+            "prefixwatch is running. Point an agent at it:",
+            *(f"  export {variable}={url}" for variable, url in proxy.base_urls().items()),
+            *(f"  {name}: {proxy.url}/{name}" for name in others),
+            f"Page and metrics: {proxy.admin_url}   State: {'Redis' if config.redis else 'in memory'}",
+        ]
+    )

@@ -1,0 +1,247 @@
+"""The configuration: flags over the environment over a TOML file, all checked before anything starts."""
+
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+
+from prefixwatch._core.caches import ProfileName
+from prefixwatch._core.items import Section
+from prefixwatch._core.policy import Limits, Rules, Table
+from prefixwatch._core.text import visible
+from prefixwatch._core.truncate import MINIMUM_CAP
+
+ROOT_UPSTREAM = "default"
+_BUILT_IN = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+
+Scope = Literal["credential", "upstream"]
+
+
+class SetupError(Exception):
+    """Something that the operator must put right. The message is one line."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+ANY_PORT = Address("127.0.0.1", 0)
+
+
+def _address(value: object) -> object:
+    if isinstance(value, Address):
+        return value
+    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", str(value))
+    if not found or int(found[3]) > 65_535:
+        raise ValueError(f"expected HOST:PORT, not {value!r}")
+    return Address(found[1] or found[2], int(found[3]))
+
+
+def http_url(value: str) -> str:
+    url = urlsplit(value)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("expected a URL such as https://api.example.com")
+    if url.username or url.query or url.fragment:
+        raise ValueError("an upstream's URL cannot hold a user name, a query or a fragment")
+    return value.rstrip("/")
+
+
+def _redis_url(value: SecretStr) -> SecretStr:
+    url = urlsplit(value.get_secret_value())
+    if url.scheme not in ("redis", "rediss", "unix") or not re.fullmatch(
+        r"[^:]*(:\d*)?|\[.*", url.netloc.split("@")[-1]
+    ):
+        raise ValueError("expected a URL such as redis://host:6379")
+    return value
+
+
+HttpUrl = Annotated[str, AfterValidator(http_url)]
+HostPort = Annotated[Address, NoDecode, BeforeValidator(_address)]
+
+
+class Upstream(Table):
+    url: HttpUrl | None = None  # a built-in upstream has one
+    cache_profile: ProfileName | None = None
+    scope: Scope | None = None
+
+
+class Network(Table):
+    ca_bundle: FilePath | None = None
+    connect_seconds: PositiveFloat = 10
+    idle_seconds: PositiveFloat = 900
+    drain_seconds: NonNegativeFloat = 60
+    max_body_bytes: PositiveInt = 64 << 20
+    max_bytes_in_flight: PositiveInt = 256 << 20
+
+
+class Store(Table):
+    keep_text: bool | None = None
+    secret: SecretStr = SecretStr("")
+    retention_hours: PositiveFloat = 24
+    wait_ms: PositiveInt = 40
+    memory_bytes: Annotated[int, Field(ge=1 << 20)] = 128 << 20
+
+
+class Metrics(Table):
+    max_releases: PositiveInt = 200
+
+
+class Override(Table):
+    """Limits and rules for the requests that match. Later overrides win."""
+
+    upstream: str = "*"
+    model: str = "*"
+    agent: str = "*"
+    limits: Limits = Limits()
+    rules: Rules = Rules()
+
+    def matches(self, upstream: str, model: str, agent: str) -> bool:
+        return all(map(fnmatchcase, (upstream, model, agent), (self.upstream, self.model, self.agent)))
+
+
+class ModelPrices(Table):
+    input: NonNegativeFloat | None = None
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+    output: NonNegativeFloat | None = None
+
+
+class ModelCache(Table):
+    minimum: NonNegativeInt | None = None
+    granularity: PositiveInt | None = None
+    lifetime: PositiveInt | None = None
+    breakpoints: Literal["none", "implicit", "explicit"] | None = None
+    lookback: PositiveInt | None = None
+    settings: dict[str, Section] | None = None
+
+
+class Model(Table):
+    """Facts about the models that match, in place of the built-in ones."""
+
+    match: str
+    window_tokens: PositiveInt | None = None
+    prices: ModelPrices = ModelPrices()
+    cache: ModelCache = ModelCache()
+
+
+class Route(NamedTuple):
+    """An upstream with its defaults filled in."""
+
+    name: str
+    url: str
+    cache_profile: ProfileName | None
+    scope: Scope
+
+
+class Config(Table):
+    listen: HostPort = Address("127.0.0.1", 8787)
+    admin: HostPort = Address("127.0.0.1", 8788)
+    admin_token: SecretStr | None = None
+    upstream: HttpUrl | None = None
+    cache_profile: ProfileName | None = None
+    scope: Scope = "credential"
+    redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
+    record: Path | None = None
+    agent: str | None = None
+    release: str | None = None
+    upstreams: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")], Upstream] = Field(default_factory=dict)
+    network: Network = Network()
+    store: Store = Store()
+    metrics: Metrics = Metrics()
+    limits: Limits = Limits()
+    rules: Rules = Rules()
+    overrides: list[Override] = Field(default_factory=list)
+    models: list[Model] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for name, upstream in self.upstreams.items():
+            if not upstream.url and name not in _BUILT_IN:
+                raise ValueError(f"upstreams.{name}.url: is required")
+        if self.truncates and any(limits.result_cap[0] < MINIMUM_CAP for limits in self._all_limits):
+            raise ValueError(f'limits: item_action = "truncate" needs caps of at least {MINIMUM_CAP} tokens')
+        return self
+
+    @property
+    def _all_limits(self) -> list[Limits]:
+        return [self.limits, *(override.limits for override in self.overrides)]
+
+    @property
+    def truncates(self) -> bool:
+        return any(limits.item_action == "truncate" for limits in self._all_limits)
+
+    @property
+    def keeps_text(self) -> bool:
+        """On for the embedded store, which is private to the process; off for Redis unless asked for."""
+        return self.redis is None if self.store.keep_text is None else self.store.keep_text
+
+    def routes(self) -> dict[str, Route]:
+        if self.upstream:
+            return {ROOT_UPSTREAM: Route(ROOT_UPSTREAM, self.upstream, self.cache_profile, self.scope)}
+        named = {name: Upstream() for name in _BUILT_IN} | self.upstreams
+        return {
+            name: Route(
+                name, one.url or _BUILT_IN[name], one.cache_profile or self.cache_profile, one.scope or self.scope
+            )
+            for name, one in named.items()
+        }
+
+
+class _Environment(Config, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PREFIXWATCH_", env_nested_delimiter="__", env_ignore_empty=True)
+
+
+def load_config(file: Path | None = None, **flags: object) -> Config:
+    try:
+        from_file = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise SetupError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+    try:
+        from_environment = EnvSettingsSource(_Environment)()
+        from_flags = {name: value for name, value in flags.items() if value is not None}
+        return Config.model_validate(merged(merged(from_file, from_environment), from_flags))
+    except SettingsError as error:
+        raise SetupError(str(error)) from None
+    except ValidationError as error:
+        raise SetupError(_first_problem(error)) from None
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in base.keys() & over.keys() if isinstance(base[key], dict) and isinstance(over[key], dict)}
+    return base | over | {key: merged(base[key], over[key]) for key in both}
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        return visible(f"{key}: unknown setting")
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] not in ("value_error", "missing") and not re.search("secret|token$|redis", key):
+        message += f", not {problem['input']!r}"
+    return visible(f"{key}: {message}" if key else message)

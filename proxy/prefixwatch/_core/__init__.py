@@ -1,0 +1,1 @@
+"""What a turn means: plain functions over values, with no socket and no clock."""

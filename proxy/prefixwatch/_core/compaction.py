@@ -1,0 +1,81 @@
+"""Recognising a new window: old replies are gone, and something stands in for them."""
+
+import re
+
+from prefixwatch._core.items import Item
+from prefixwatch._core.lineage import lead_of
+from prefixwatch._core.prompt import Layout, Prompt
+
+_TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,60}>")
+_LINE_CHARS = 40  # a shorter line could be anyone's
+_SCANNED_CHARS = 16_384  # at each end of a text
+_OPENING_ITEMS = 12
+_LINES_SEARCHED = 96
+_STAND_IN_TOKENS = 20  # less than this is a notice that messages were dropped, not a summary of them
+
+
+def asks_for_summary(prompt: Prompt) -> bool:
+    """Whether a known client's marker says that this request is the one that writes a summary."""
+    marked = prompt.newest() if prompt.section("tools") else prompt.section("instructions") + prompt.newest()
+    return prompt.envelope.compacting or any(item.hint == "asks_summary" for item in marked)
+
+
+def line_endings(text: str) -> list[str]:
+    """How a summary is known again once it is wrapped: by the ends of its long lines, tags and white space aside."""
+    if len(text) > 2 * _SCANNED_CHARS:
+        text = f"{text[:_SCANNED_CHARS]}\n{text[-_SCANNED_CHARS:]}"
+    lines = ("".join(line.split()) for line in _TAG.sub("\n", text).splitlines())
+    return [line[-_LINE_CHARS:] for line in lines if len(line) >= _LINE_CHARS]
+
+
+def quotable_lines(reply_text: str) -> list[str]:
+    """The lines under which a reply is filed. Its start may be analysis that the client cuts off."""
+    lines = line_endings(reply_text)
+    return lines[-1:] if len(lines) < 4 else [lines[-1], lines[-2]]
+
+
+def possible_stand_ins(prompt: Prompt) -> list[int]:
+    """Where a summary could stand: among the first messages, the last ones, or at the end of the instructions."""
+    start, total = max(prompt.messages_at - 1, prompt.starts[1]), len(prompt.items)
+    places = {*range(start, min(total, start + _OPENING_ITEMS)), *range(max(start, total - 2), total)}
+    return [at for at in sorted(places) if prompt.items[at].kind == "text" and prompt.items[at].chars >= _LINE_CHARS]
+
+
+def quoted_lines(prompt: Prompt, places: list[int]) -> dict[str, int]:
+    """Line endings that may be quotations, each with its item. Every item gets a share, taken from its end."""
+    share = _LINES_SEARCHED // max(1, len(places))
+    return {line: at for at in places for line in line_endings(prompt.text(at) or "")[-share:]}
+
+
+def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Layout, *, quoting: set[int]) -> bool:
+    """`quoting` holds the positions of the items that quote an earlier reply."""
+    replies = [old.items[run.start : run.stop] for run in old.replies()]
+    in_prompt = len(replies)
+    places = {_identity(item): at for at, item in reversed(list(enumerate(new.items))) if item.role == "model"}
+    found = [places.get(_identity(lead)) for reply in (*replies, old_reply) if (lead := lead_of(reply))]
+    if None not in found:
+        return False
+    # The gap runs from the last reply kept before the first loss to the first reply kept after it.
+    first_lost = found.index(None)
+    start = (found[first_lost - 1] or 0) + 1 if first_lost else new.starts[1]
+    end = next((at for at in found[first_lost:] if at is not None), None)
+    familiar = {item.steady for item in old.items}
+    fresh = [at for at in range(start, end or len(new.items)) if new.items[at].steady not in familiar]
+    if any(new.items[at].hint == "summary" for at in fresh):
+        return True
+    if first_lost >= in_prompt:
+        return False  # only the latest reply is missing: a rollback
+    texts = [at for at in fresh if new.items[at].kind == "text"]
+    if quoting.intersection(texts):
+        return True
+    hints = {new.items[at].hint for at in texts}
+    if end is None:
+        return "recap" in hints and not first_lost
+    lost = found[first_lost : found.index(end)]
+    standing = sum(start <= run.start and run.stop <= end for run in new.replies())
+    substantial = any(at >= new.messages_at and new.items[at].tokens >= _STAND_IN_TOKENS for at in texts)
+    return standing < len(lost) and (substantial or bool(hints & {"recap", "summary_like"}))
+
+
+def _identity(item: Item) -> bytes:
+    return item.anchor if item.kind == "call" and item.anchor else item.shape

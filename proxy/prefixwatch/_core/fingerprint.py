@@ -1,0 +1,137 @@
+"""From a block to its item: one exact digest, and the looser ones that name a cause without the text."""
+
+import hashlib
+import re
+from contextlib import suppress
+from itertools import pairwise
+
+import msgspec
+
+from prefixwatch._core import markers
+from prefixwatch._core.items import Block, Item
+from prefixwatch._core.memo import Memo
+from prefixwatch._core.text import label, slices, utf8
+from prefixwatch._core.tokens import count_tokens
+
+MILESTONE_CHARS = 256
+_MILESTONE_BYTES = 2
+_SKETCH_WORDS = 48
+_SKETCH_BYTES = 64
+_FIRST_LINE_BYTES = 4
+_MAX_JSON_CHARS = 1 << 20  # a longer text is compared as text: sorting its keys would stall other threads
+_UNIQUE_ID_CHARS = 16  # shorter ids, such as "call_0", recur across conversations
+
+_VOLATILE = re.compile(
+    r"""
+      \b(?=[\w-]{0,36}\d)[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b     # a UUID
+    | \b(?=[a-fA-F]{0,64}\d)[0-9a-fA-F]{5,}\b | \b[a-f]{8,}\b                       # hexadecimal
+    | \b(?=[A-Za-z_]{0,64}\d)\w{8,}                                                 # a long word with a digit
+    | \btmp\.?\w{6,}                                                                # a temporary name
+    | \d+(?:[.,:]\d+)*(?:st|nd|rd|th)?                                              # a number, a clock, an ordinal
+    | \b(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?
+         | Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?
+         | Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?|[AP]M|[ap]m)\b
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_JSON_SPACE = re.compile(r"\\[nrt]")
+
+
+class Fingerprinter:
+    """Keyed digests. Replicas that share a store must share the secret."""
+
+    def __init__(self, secret: str = "", memo_bytes: int = 8 << 20) -> None:
+        self._keyed = hashlib.blake2b(key=hashlib.blake2b(utf8(f"prefixwatch {secret}")).digest(), digest_size=16)
+        self._known: Memo[Item] = Memo(memo_bytes)
+
+    def hash(self, *parts: bytes, size: int = 16) -> bytes:
+        state = self._keyed.copy()
+        state.update(b"\xff".join(parts))
+        return state.digest()[:size]
+
+    def item(self, block: Block) -> Item:
+        """A block that returns in other bytes, as when its cache marker moves on, is not measured again."""
+        fields = (block.kind, block.role, block.name, block.call_id, block.opaque, block.text)
+        digest = self.hash(*map(utf8, fields))
+        key = (digest, block.signature[:64], block.opaque_tokens)
+        if known := self._known.get(key):
+            return known
+        item = self._measure(block, digest[:8])
+        return self._known.put(key, item, footprint(item))
+
+    def _measure(self, block: Block, digest: bytes) -> Item:
+        shape, steady = self._loose_digests(block)
+        is_text = block.kind == "text"
+        name = markers.fragment_kind(block.text) if is_text and block.role != "model" else block.name
+        unique = block.call_id if block.kind == "call" and len(block.call_id) >= _UNIQUE_ID_CHARS else block.signature
+        counted = f"{block.name} {block.text}" if block.kind == "call" else block.text
+        return Item(
+            digest=digest,
+            shape=shape,
+            steady=steady,
+            kind=block.kind,
+            role=block.role,
+            tokens=0 if block.kind == "setting" else count_tokens(counted) + block.opaque_tokens,
+            chars=len(block.text),
+            name=label(name),
+            call=self.hash(utf8(block.call_id or block.name), size=6) if block.kind in ("call", "result") else b"",
+            anchor=self.hash(utf8(unique), size=8) if len(unique) >= _UNIQUE_ID_CHARS else b"",
+            milestones=self._milestones(block.text),
+            sketch=self._sketch(block.text) if is_text and block.role == "system" else b"",
+            hint=markers.hint(block),
+        )
+
+    def _loose_digests(self, block: Block) -> tuple[bytes, bytes]:
+        shape = self._keyed.copy()
+        shape.update(utf8(f"{block.kind} {block.role} {block.name} {block.opaque}"))
+        steady = shape.copy()
+        for piece in slices(_with_sorted_keys(block.text)):
+            shape.update(utf8("".join(piece.split())))
+            steady.update(utf8("".join(_VOLATILE.sub("0", piece).split())))
+        return shape.digest()[:6], steady.digest()[:6]
+
+    def _milestones(self, text: str) -> bytes:
+        ends = range(MILESTONE_CHARS, len(text) + 1, MILESTONE_CHARS)
+        return b"".join(self.hash(utf8(text[end - MILESTONE_CHARS : end]), size=_MILESTONE_BYTES) for end in ends)
+
+    def _sketch(self, text: str) -> bytes:
+        """A digest of the first line, then one bit for each of the opening words and pairs of words."""
+        opening = _VOLATILE.sub("0", text[:1000]).strip()
+        words = opening.split()[:_SKETCH_WORDS]
+        bits = 0
+        for feature in (*words, *map(" ".join, pairwise(words))):
+            bits |= 1 << int.from_bytes(self.hash(utf8(feature), size=2)) % (8 * _SKETCH_BYTES)
+        return self.hash(utf8(opening.partition("\n")[0]), size=_FIRST_LINE_BYTES) + bits.to_bytes(_SKETCH_BYTES)
+
+
+def _with_sorted_keys(text: str) -> str:
+    if text.startswith(("{", "[")) and len(text) <= _MAX_JSON_CHARS:
+        with suppress(ValueError, RecursionError):
+            return _JSON_SPACE.sub(" ", msgspec.json.encode(msgspec.json.decode(text), order="sorted").decode())
+    return text
+
+
+def footprint(item: Item) -> int:
+    """About how many bytes an item keeps alive in a memo."""
+    return 700 + len(item.milestones) + len(item.sketch) + len(item.name)
+
+
+def open_alike(one: Item, other: Item) -> bool:
+    """Whether two system texts read like versions of each other."""
+    if not (one.sketch and other.sketch):
+        return False
+    if one.sketch[:_FIRST_LINE_BYTES] == other.sketch[:_FIRST_LINE_BYTES]:
+        return True
+    ours, theirs = (int.from_bytes(item.sketch[_FIRST_LINE_BYTES:]) for item in (one, other))
+    return (ours & theirs).bit_count() >= 0.45 * (ours | theirs).bit_count()
+
+
+def shared_chars(old: Item, new: Item) -> int:
+    """About where two versions of a text part: the middle of the first stretch that differs."""
+    if (old.kind, old.role, old.call) != (new.kind, new.role, new.call):
+        return 0
+    pairs = zip(old.milestones, new.milestones, strict=False)
+    shortest = min(len(old.milestones), len(new.milestones))
+    agreeing = next((at for at, (a, b) in enumerate(pairs) if a != b), shortest) // _MILESTONE_BYTES
+    start = agreeing * MILESTONE_CHARS
+    return (start + min(start + MILESTONE_CHARS, old.chars, new.chars)) // 2

@@ -1,0 +1,206 @@
+"""Which earlier turn a request carries on.
+
+A shared system prompt or first message proves nothing: a batch job has both. The evidence is that the request holds
+a turn's whole prompt, or the reply to it. Each turn is filed under a few keys made from those, and a request looks up
+the keys of its own last replies. A key only nominates a turn; `Search.weigh` then checks it against the turn's record.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from prefixwatch._core.fingerprint import Fingerprinter, open_alike
+from prefixwatch._core.items import Item
+from prefixwatch._core.prompt import Layout
+from prefixwatch._core.text import utf8
+from prefixwatch._core.turn import Trace, Turn
+
+_REPLIES_SEARCHED = 3
+_ENDS_SEARCHED = 4  # a turn that failed has no reply, so its prompt may end at any of the last few items
+_TELLING_CHARS = 80  # a reply this long is not stock text
+_DIGEST_BYTES = 8
+
+
+class Known(NamedTuple):
+    """An earlier turn, as the store returns it."""
+
+    turn: Turn
+    trace: Trace
+    carried_on: bool  # by a turn under the same id
+
+
+class Candidate(NamedTuple):
+    known: Known
+    depth: int  # how many of the request's items stand before that turn's reply
+    same_thread: bool
+    holds_reply: bool
+    intact: bool
+
+    @property
+    def rank(self) -> tuple[int, bool, bool, bool, float]:
+        return self.depth, self.same_thread, self.holds_reply, self.intact, self.known.turn.time
+
+
+class Keys(Struct, frozen=True):
+    """Makes the keys of the index. All are scoped, so that one caller learns nothing of another's turns."""
+
+    hasher: Fingerprinter
+    scope: bytes
+    thread: bytes  # empty when the client sends no id
+
+    def make(self, *parts: bytes) -> bytes:
+        return self.hasher.hash(self.scope, *parts, size=10)
+
+    def prompt(self, digest: bytes) -> bytes:
+        return self.make(b"prompt", self.thread, digest)
+
+    def reply_id(self, reply_id: str) -> bytes:
+        return self.make(b"reply id", utf8(reply_id))
+
+    def line(self, ending: str) -> bytes:
+        return self.make(b"line", utf8(ending))
+
+    def latest(self, layout: Layout) -> list[bytes]:
+        """For the newest turn under the client's id. Titles and sub-agents reuse the id, but not the head."""
+        if not self.thread:
+            return []
+        instructions = b"".join(item.steady for item in layout.section("instructions"))
+        keys = [self.make(b"latest", self.thread, instructions)]
+        return [*keys, self.make(b"latest with tools", self.thread)] if layout.section("tools") else keys
+
+
+class Ending(Struct, frozen=True):
+    """The end of a prompt, where its reply joins on. It stands in for the prompt while the reply streams."""
+
+    prompt: bytes
+    last_input: Item | None
+    last_reply: Item | None
+
+    def keys(self, keys: Keys, reply: Sequence[Item]) -> list[bytes]:
+        """The same call files a turn with its reply, and finds it from a request that replays the reply."""
+        found = [keys.prompt(self.prompt)]
+        if self.last_reply and self.last_input:  # finds the turn even if the client rewrites replies
+            found.append(keys.make(b"after", self.last_reply.shape, self.last_input.steady))
+        calls = [item.anchor for item in reply if item.kind == "call" and item.anchor]
+        anchors = calls or [item.anchor for item in reply if item.anchor]
+        found += [keys.make(b"anchor", anchor) for anchor in {*anchors[:1], *anchors[-1:]}]
+        if not calls and (lead := lead_of(reply)):
+            found.append(keys.make(b"answer", self.prompt, lead.shape))
+            before = self.last_reply or self.last_input
+            context = b"" if lead.chars >= _TELLING_CHARS or not before else before.steady
+            found.append(keys.make(b"reply", context, lead.shape))
+        return found
+
+
+def lead_of(reply: Iterable[Item]) -> Item | None:
+    """The item by which a reply is known. Reasoning will not do: clients drop it."""
+    return next((item for item in reply if item.kind != "reasoning"), None)
+
+
+class Search:
+    """One request's search for its parent."""
+
+    def __init__(self, layout: Layout, keys: Keys) -> None:
+        self.layout, self.keys = layout, keys
+        self.replies = layout.replies()
+        self._digests = b"".join([item.digest for item in layout.items])
+        self.ending = self._ending(len(self.replies), len(layout.items))
+
+    def digest(self, length: int) -> bytes:
+        """One digest of the first `length` items."""
+        return self.keys.hasher.hash(self._digests[: length * _DIGEST_BYTES], size=_DIGEST_BYTES)
+
+    def _ending(self, replies_before: int, length: int) -> Ending:
+        items = self.layout.items
+        last_input = items[length - 1] if length > self.layout.messages_at else None
+        last_reply = lead_of(self.reply(self.replies[replies_before - 1])) if replies_before else None
+        return Ending(self.digest(length), last_input, last_reply)
+
+    def reply(self, run: range) -> list[Item]:
+        return self.layout.items[run.start : run.stop]
+
+    def lookups(self) -> list[bytes]:
+        total = len(self.layout.items)
+        ends = range(max(self.layout.messages_at + 1, total - _ENDS_SEARCHED), total)
+        keys = [self.keys.prompt(self.ending.prompt), *(self.keys.prompt(self.digest(end)) for end in ends)]
+        for number in range(len(self.replies))[-_REPLIES_SEARCHED:]:
+            run = self.replies[number]
+            keys += self._ending(number, run.start).keys(self.keys, self.reply(run))
+        return list(dict.fromkeys(keys + self.keys.latest(self.layout)))
+
+    def repeats(self, known: Known) -> bool:
+        return known.trace.prompt == self.ending.prompt
+
+    def weigh(self, known: Known) -> Candidate | None:
+        """How far into this request the turn reaches, or None if nothing ties the two together."""
+        trace, same_thread = known.trace, known.trace.thread == self.keys.thread
+        items = self.layout.items
+        if trace.length < len(items) and self.digest(trace.length) == trace.prompt:
+            following = items[trace.length : trace.length + len(trace.reply) + 1]
+            holds = _find_reply(trace.reply, following) is not None
+            return Candidate(known, trace.length, same_thread, holds, True) if holds or same_thread else None
+        for run in reversed(self.replies[-_REPLIES_SEARCHED:]):
+            if _find_reply(trace.reply, self.reply(run)) is not None:
+                return Candidate(known, self._start_of(trace.reply, run), same_thread, True, False)
+        # A client that rewrites replies plainly goes on from a turn when it holds one reply more than that did.
+        plainly = len(self.replies) == trace.replies + 1 and (trace.replies or trace.thread) and not known.carried_on
+        return Candidate(known, self.replies[-1].start, True, False, False) if plainly and same_thread else None
+
+    def _start_of(self, reply: Sequence[Item], run: range) -> int:
+        """Parallel calls may be replayed each with its result, which spreads one reply over several runs."""
+        anchors = {item.anchor for item in reply if item.anchor}
+        nearby = [other for other in self.replies[-len(reply) - _REPLIES_SEARCHED :] if other.start < run.start]
+        parts = (other for other in nearby if any(item.anchor in anchors for item in self.reply(other)))
+        return next(parts, run).start
+
+    def skips_turns(self, candidate: Candidate) -> bool:
+        """Whether the request holds a real reply after the candidate's. A change may have come with that turn."""
+        own = {item.anchor for item in candidate.known.trace.reply}
+        later = (item for run in self.replies if run.start > candidate.depth for item in self.reply(run))
+        return any(item.anchor not in own if item.anchor else item.chars >= _TELLING_CHARS for item in later)
+
+
+def _find_reply(reply: Sequence[Item], among: Sequence[Item]) -> Item | None:
+    anchors = {item.anchor for item in reply if item.anchor}
+    if found := next((item for item in among if item.anchor in anchors), None):
+        return found
+    lead = lead_of(reply)
+    # Two calls with the same arguments and different ids from the provider are different replies.
+    alike = (item for item in among if lead and item.shape == lead.shape and not (item.anchor and lead.anchor))
+    return next(alike, None)
+
+
+def related(old: Layout, new: Layout) -> bool:
+    """False for a side request: unrelated instructions, and none of the turn's tools."""
+    if {tool.name for tool in old.section("tools")} & {tool.name for tool in new.section("tools")}:
+        return True
+    ours, theirs = old.section("instructions"), new.section("instructions")
+    if not ours or not theirs:
+        return not ours and not theirs
+    steady = {item.steady for item in theirs}
+    largest = sorted(theirs, key=lambda item: item.tokens)[-8:]
+    alike = sum(i.tokens for i in ours if i.steady in steady or any(open_alike(i, other) for other in largest))
+    return 2 * alike >= min(sum(item.tokens for item in ours), sum(item.tokens for item in theirs))
+
+
+def corroborated(candidate: Candidate, old: Layout, new: Layout) -> bool:
+    """Whether a turn whose prompt has changed is really this request's parent, and not a look-alike."""
+    trace = candidate.known.trace
+    anchors = {item.anchor for item in trace.reply if item.anchor}
+    if any(item.anchor in anchors for item in new.items[candidate.depth :]):
+        return True
+    if not candidate.same_thread:
+        return False
+    lead = lead_of(trace.reply)
+    telling = bool(trace.thread) or bool(lead and lead.chars >= _TELLING_CHARS)
+    if candidate.holds_reply and telling and not candidate.known.carried_on:
+        return True
+    history = old.section("messages")
+    held = {item.steady for item in new.items[new.messages_at : candidate.depth]}
+    kept = [item for item in history if item.steady in held]
+    if not candidate.holds_reply and any(item.role == "model" and item.steady not in held for item in history):
+        return False
+    # A greeting and a stock answer are common to many conversations.
+    distinctive = telling or sum(item.chars for item in (*kept, *trace.reply)) >= _TELLING_CHARS // 2
+    return distinctive and 2 * len(kept) >= len(history)

@@ -1,0 +1,76 @@
+"""Putting truncated tool results into a body, and leaving every other byte as it was."""
+
+import json
+import re
+import secrets
+from typing import Any
+
+from xxhash import xxh3_128_intdigest
+
+from prefixwatch._core.memo import Memo
+from prefixwatch._core.prompt import Origin, Prompt
+from prefixwatch._core.truncate import MINIMUM_CAP, truncate
+from prefixwatch._dialects.request import Body
+
+_DECODER = json.JSONDecoder()
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+
+_Edit = tuple[int, int, bytes]  # within a message: from, to, and what goes there
+
+
+class Truncator:
+    def __init__(self, memo_bytes: int = 16 << 20) -> None:
+        self._edits: Memo[_Edit] = Memo(memo_bytes)
+        self._seed = secrets.randbits(64)
+
+    def cut(self, original: bytes, body: Body, prompt: Prompt, oversized: list[int], cap: int) -> bytes:
+        """`original` with the results at these positions cut to `cap` tokens each."""
+        pieces, copied, message_at = [], 0, body.text.find(body.fields.raw[body.dialect.sources[-1].field])
+        previous: Origin | None = None
+        for at in oversized:
+            origin = prompt.origins[at]
+            if origin is not previous:
+                message_at = body.text.index(origin.source, message_at + (len(previous.source) if previous else 0))
+            previous = origin
+            start, end, replacement = self._edit(body, origin, prompt.offsets[at], cap)
+            pieces += [original[copied : message_at + start], replacement]
+            copied = message_at + end
+        return b"".join([*pieces, original[copied:]])
+
+    def _edit(self, body: Body, origin: Origin, offset: int, cap: int) -> _Edit:
+        key = (xxh3_128_intdigest(origin.source, self._seed), offset, cap)
+        if known := self._edits.get(key):
+            return known
+        assert origin.blocks
+        message, block = bytes(origin.source), origin.blocks(origin.source)[offset]
+        start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
+        text = truncate(block.text, max(MINIMUM_CAP, cap - block.opaque_tokens))
+        content = body.dialect.replace_text(json.loads(message[start:end]), text)
+        replacement = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
+        return self._edits.put(key, (start, end, replacement), 300 + len(replacement))
+
+
+def _locate(document: bytes, pointer: str) -> tuple[int, int]:
+    """The bytes that the value at `pointer` takes up."""
+    text = document.decode("latin-1")  # one character for each byte
+
+    def read(at: int) -> tuple[Any, int]:
+        """The value at `at`, and where the next one starts."""
+        value, end = _DECODER.raw_decode(text, at)
+        return value, skip(end)
+
+    def skip(at: int) -> int:
+        gap = _BETWEEN_VALUES.match(text, at)
+        return gap.end() if gap else at
+
+    at = 0
+    for step in pointer.split("/")[1:]:
+        is_list, at = text[at] == "[", skip(at + 1)
+        if is_list:
+            for _ in range(int(step)):
+                _, at = read(at)
+            continue
+        key, at = read(at)
+        while key != step:
+            key, at = read(read(at)[1])
+    return at, _DECODER.raw_decode(text, at)[1]

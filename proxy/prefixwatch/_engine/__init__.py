@@ -1,0 +1,1 @@
+"""One object takes a request, and later its reply, and yields a turn. Every command goes through it."""

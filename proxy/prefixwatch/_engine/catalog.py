@@ -1,0 +1,70 @@
+"""What holds for one upstream, model and agent: the built-in tables, with the configuration laid over them."""
+
+import logging
+from fnmatch import fnmatchcase
+
+from cachetools import LRUCache
+from genai_prices.types import ModelInfo
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixwatch._config import Config, Route, merged
+from prefixwatch._core.caches import Profile, ProfileName, profile_for
+from prefixwatch._core.policy import Limits, Rules
+from prefixwatch._core.prices import Prices, listed_model, listed_prices
+from prefixwatch._core.rules import Policy
+
+log = logging.getLogger(__name__)
+
+_ENTRIES = 2048
+
+
+class Terms(Struct, frozen=True):
+    policy: Policy
+    profile: Profile
+    window: int | None  # the limit in force
+    listed: ModelInfo | None
+    own_prices: dict[str, float]
+
+    def prices(self, now: float, prompt_tokens: int, lifetime: int | None) -> Prices:
+        listed = listed_prices(self.listed, now, prompt_tokens, long_lived=(lifetime or 0) >= 3600)
+        return replace(listed, **self.own_prices)
+
+
+class Catalog:
+    def __init__(self, config: Config, *, shadow: bool) -> None:
+        self._config, self._shadow = config, shadow
+        self._terms: LRUCache[tuple[str, ...], Terms] = LRUCache(_ENTRIES)
+        self._windowless: set[str] = set()
+
+    def terms(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> Terms:
+        key = (route.name, dialect_profile, model, agent)
+        if key not in self._terms:
+            self._terms[key] = self._work_out(route, dialect_profile, model, agent)
+        return self._terms[key]
+
+    def _work_out(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> Terms:
+        policy = self._policy(route.name, model, agent)
+        profile = profile_for(model, dialect_profile, route.cache_profile)
+        # A self-hosted server may answer to any name, and has neither that model's prices nor its window.
+        listed = listed_model(model, route.url) if profile.hosted else None
+        window, prices = listed and listed.context_window, {}
+        for facts in self._config.models:
+            if fnmatchcase(model, facts.match):
+                profile = replace(profile, **facts.cache.model_dump(exclude_none=True))
+                prices.update(facts.prices.model_dump(exclude_none=True))
+                window = facts.window_tokens or window
+        limit = policy.limits.window_tokens or window or None
+        if model and not limit and model not in self._windowless and len(self._windowless) < _ENTRIES:
+            self._windowless.add(model)
+            log.info("no window limit is known for the model %s; set limits.window_tokens to have one", model)
+        return Terms(policy, profile, limit, listed, prices)
+
+    def _policy(self, upstream: str, model: str, agent: str) -> Policy:
+        limits, rules = self._config.limits.model_dump(), self._config.rules.model_dump()
+        for override in self._config.overrides:
+            if override.matches(upstream, model, agent):
+                limits = merged(limits, override.limits.model_dump(exclude_unset=True))
+                rules = merged(rules, override.rules.model_dump(exclude_unset=True))
+        rules["shadow"] |= self._shadow
+        return Policy(Limits(**limits), Rules(**rules))

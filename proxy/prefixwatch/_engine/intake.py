@@ -1,0 +1,67 @@
+"""The first step: from a request's bytes to the prompt that will be forwarded."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec import Struct, field
+
+from prefixwatch._config import Route
+from prefixwatch._core.prompt import Prompt
+from prefixwatch._core.turn import Finding
+from prefixwatch._dialects.base import Dialect
+from prefixwatch._dialects.request import Body, PromptReader, TooMuchWork, open_body
+from prefixwatch._dialects.splice import Truncator
+from prefixwatch._engine.catalog import Catalog, Terms
+from prefixwatch._engine.codings import Decoder, is_encoded
+from prefixwatch._engine.patience import aside
+
+_HEAVY_BODY_BYTES = 2 << 20  # merely to split
+_HEAVY_NEW_BYTES = 32 << 10  # to parse and tokenise: a few milliseconds
+
+
+class Request(Struct):
+    route: Route
+    dialect: Dialect
+    path: str
+    headers: Mapping[str, str]  # with lower-case names
+    body: bytes
+    time: float
+    credential: str = ""
+
+
+class Reading(Struct):
+    prompt: Prompt
+    terms: Terms
+    decoded: bytes  # what the model is sent, without its content coding
+    findings: list[Finding] = field(default_factory=list)  # not empty when results were truncated
+
+
+class Intake:
+    def __init__(self, reader: PromptReader, catalog: Catalog, max_body_bytes: int) -> None:
+        self._reader, self._catalog, self._max_body_bytes = reader, catalog, max_body_bytes
+        self._truncator = Truncator()
+
+    async def read(self, request: Request, agent: str) -> Reading:
+        """Raises `Unreadable` and `OutOfBounds`."""
+        text, coding = request.body, request.headers.get("content-encoding", "")
+        if is_encoded(coding):
+            text = await aside(True, lambda: Decoder(coding, self._max_body_bytes).decode(request.body))
+        body, reading = await self._read(request, text, agent)
+        policy = reading.terms.policy
+        oversized = [at for at in policy.to_truncate(reading.prompt) if reading.prompt.items[at].chars]
+        if not oversized:
+            return reading
+        prompt, (cap, _) = reading.prompt, policy.limits.result_cap
+        cut = await aside(True, lambda: self._truncator.cut(text, body, prompt, oversized, cap))
+        _, forwarded = await self._read(request, cut, agent)
+        forwarded.findings.append(policy.truncated(prompt, oversized))
+        return forwarded
+
+    async def _read(self, request: Request, text: bytes, agent: str) -> tuple[Body, Reading]:
+        heavy = len(text) > _HEAVY_BODY_BYTES
+        body = await aside(heavy, lambda: open_body(request.dialect, text, request.path))
+        terms = self._catalog.terms(request.route, request.dialect.profile, body.envelope.model, agent)
+        if not heavy:
+            with suppress(TooMuchWork):
+                return body, Reading(self._reader.read(body, terms.profile, _HEAVY_NEW_BYTES), terms, text)
+        return body, Reading(await aside(True, lambda: self._reader.read(body, terms.profile)), terms, text)

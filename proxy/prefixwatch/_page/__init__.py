@@ -1,0 +1,1 @@
+"""The built-in page: rendered on the server, with nothing fetched from outside."""

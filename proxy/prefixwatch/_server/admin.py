@@ -1,0 +1,147 @@
+"""The port that operators connect to: health, metrics, the API and the page. Nothing here changes anything."""
+
+import hmac
+from contextlib import suppress
+from ipaddress import ip_address
+
+import msgspec
+from aiohttp import BasicAuth, web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from prefixwatch._config import Config
+from prefixwatch._core.shown import turn_json
+from prefixwatch._core.text import utf8
+from prefixwatch._core.totals import totals_of
+from prefixwatch._engine.patience import aside
+from prefixwatch._page.views import Page
+from prefixwatch._server.health import Health
+from prefixwatch._server.metrics import Metrics
+from prefixwatch._server.parameters import listing_of, whole_number
+from prefixwatch._server.queries import ConversationRow, Queries
+from prefixwatch._store.operations import StoreAway
+
+_OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
+_MAX_PAGE = 500
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class Admin:
+    def __init__(self, config: Config, queries: Queries, metrics: Metrics, health: Health, page: Page) -> None:
+        self._config, self._queries, self._metrics, self._health, self._page = config, queries, metrics, health, page
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._guard])
+        application.add_routes(
+            [
+                web.get("/healthz", self._alive),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", self._scrape),
+                web.get("/api/turns/{id}", self._turn),
+                web.get("/api/conversations", self._conversations),
+                web.get("/api/conversations/{id}", self._conversation),
+                web.get("/api/releases", self._releases),
+                *self._page.routes(),
+            ]
+        )
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._admit(request)
+            response = await handler(request)
+        except StoreAway:
+            response = self._problem(request, web.HTTPServiceUnavailable(text="The store is out of reach."))
+        except web.HTTPError as error:
+            response = self._problem(request, error)
+        response.headers.update(_HEADERS)
+        return response
+
+    def _admit(self, request: web.Request) -> None:
+        token, local = self._config.admin_token, is_loopback(self._config.admin.host)
+        # A page elsewhere can point its own name at 127.0.0.1, and so read what answers here.
+        if local and not is_loopback(request.host.rpartition(":")[0].strip("[]") or request.host):
+            raise web.HTTPForbidden(text="The admin port answers only to localhost and loopback addresses.")
+        if request.path in _OPEN_PATHS or (local and not token):
+            return
+        if not token:
+            raise web.HTTPForbidden(
+                text="The admin port is not on loopback: set admin_token to use the page and the API."
+            )
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                given = BasicAuth.decode(f"Basic {given}", "utf-8").password
+        if not hmac.compare_digest(utf8(given), utf8(token.get_secret_value())):
+            challenge = {"www-authenticate": 'Basic realm="prefixwatch", charset="UTF-8"'}
+            raise web.HTTPUnauthorized(
+                text="Give admin_token as a bearer token, or as the password.", headers=challenge
+            )
+
+    def _problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
+        on_page = not request.path.startswith("/api/") and error.status in (404, 503)
+        response = self._page.problem(error.text or "") if on_page else _json({"error": error.text})
+        response.set_status(error.status)
+        response.headers.update(
+            {name: error.headers[name] for name in ("www-authenticate", "allow") if name in error.headers}
+        )
+        return response
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        return web.Response(status=503, text="draining\n") if self._health.draining else web.Response(text="ok\n")
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        scraper = request.remote if "x-prometheus-scrape-timeout-seconds" in request.headers else None
+        return web.Response(
+            body=await self._metrics.render(scraper), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    async def _turn(self, request: web.Request) -> web.Response:
+        turn = await self._queries.turn(request.match_info["id"])
+        if turn is None:
+            raise web.HTTPNotFound(text="No such turn. It may have expired.")
+        return _json(turn_json(turn))
+
+    async def _conversations(self, request: web.Request) -> web.Response:
+        skip, limit = whole_number(request, "offset", 0), whole_number(request, "limit", 100, range(1, _MAX_PAGE + 1))
+        rows = await self._queries.conversations(listing_of(request), skip, limit)
+        return _json({"conversations": [row.json() for row in rows]})
+
+    async def _conversation(self, request: web.Request) -> web.Response:
+        turns = await self._queries.conversation(request.match_info["id"])
+        if not turns:
+            raise web.HTTPNotFound(text="No such conversation. It may have expired.")
+
+        def shown() -> web.Response:
+            return _json(
+                ConversationRow(turns[-1], totals_of(turns), turns[0].id).json()
+                | {"turns": [turn_json(turn) for turn in turns]}
+            )
+
+        return await aside(len(turns) > 100, shown)
+
+    async def _releases(self, request: web.Request) -> web.Response:
+        releases = await self._queries.releases(request.query.get("agent", ""))
+        return _json({"releases": [row.json() for row in await self._queries.compared(releases, releases)]})
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

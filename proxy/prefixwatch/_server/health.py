@@ -1,0 +1,37 @@
+"""The state of the process itself."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import Histogram
+
+_OVERHEAD_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Health:
+    def __init__(self) -> None:
+        self.draining = False
+        self.open_requests = 0
+        self.shed = 0
+        self.upstream_errors: Counter[str] = Counter(unreachable=0, timeout=0, cut=0)
+        self.overhead = Histogram(
+            "prefixwatch_overhead_seconds",
+            "Time from a turn's last byte arriving to its verdict.",
+            buckets=_OVERHEAD_BUCKETS,
+            registry=None,
+        )
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    @contextmanager
+    def open_request(self) -> Iterator[None]:
+        self.open_requests += 1
+        self.idle.clear()
+        try:
+            yield
+        finally:
+            self.open_requests -= 1
+            if not self.open_requests:
+                self.idle.set()

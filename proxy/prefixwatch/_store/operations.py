@@ -1,0 +1,108 @@
+"""The whole interface of a backend. Each operation touches one key, or reads several that need not share a shard.
+
+Everything expires: `ttl` is in seconds, and each write renews it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+
+class Get(Struct):
+    """-> a value or None for each key"""
+
+    keys: Sequence[bytes]
+
+
+class Put(Struct):
+    key: bytes
+    value: bytes
+    ttl: int
+
+
+class Swap(Struct):
+    """-> the value that it replaced, or None"""
+
+    key: bytes
+    value: bytes
+    ttl: int
+
+
+class GetFields(Struct):
+    """-> a value or None for each name"""
+
+    key: bytes
+    names: Sequence[bytes]
+
+
+class GetTable(Struct):
+    """-> every field, as a dict"""
+
+    key: bytes
+
+
+class PutFields(Struct):
+    key: bytes
+    fields: Mapping[bytes, bytes]
+    ttl: int
+    overwrite: bool = True
+
+
+class AddFields(Struct):
+    """Counters. They read back as decimal text."""
+
+    key: bytes
+    amounts: Mapping[bytes, int]
+    ttl: int
+
+
+class Rank(Struct):
+    """Give members scores, and keep the `keep` highest."""
+
+    key: bytes
+    scores: Mapping[bytes, float]
+    keep: int
+    ttl: int
+
+
+class Top(Struct):
+    """-> members, highest score first"""
+
+    key: bytes
+    skip: int
+    count: int
+
+
+class Hold(Struct):
+    """Set one holder's share of a total, atomically, unless that takes the total above `limit` (0 for none).
+
+    `final` leaves the share in the total and forgets the holder.
+    -> the total without this share, and whether it was set
+    """
+
+    key: bytes
+    holder: bytes
+    amount: int
+    limit: int
+    final: bool
+    ttl: int
+
+
+Operation = Get | Put | Swap | GetFields | GetTable | PutFields | AddFields | Rank | Top | Hold
+
+
+class StoreAway(Exception):
+    """The store failed, or did not answer in time."""
+
+
+class Backend(Protocol):
+    @property
+    def up(self) -> bool: ...
+
+    async def open(self) -> None: ...
+
+    async def run(self, *operations: Operation) -> list[Any]:
+        """One round trip, and one result for each operation. Raises `StoreAway`."""
+
+    async def close(self) -> None: ...
