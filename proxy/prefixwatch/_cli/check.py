@@ -17,6 +17,7 @@ from prefixwatch._core.shown import turn_json
 from prefixwatch._core.turn import Turn
 from prefixwatch._dialects import dialect_of
 from prefixwatch._engine.intake import Request
+from prefixwatch._engine.patience import background_done
 from prefixwatch._engine.watch import Watch
 from prefixwatch._recording import read_recording
 
@@ -69,6 +70,7 @@ async def _judge(watch: Watch, files: Sequence[Path]) -> AsyncIterator[tuple[str
                 exchange.reply_began(recorded.status, {"content-type": recorded.content_type})
                 exchange.feed(recorded.reply)
             await exchange.finish(abandoned=recorded.status is None)
+            await background_done()
             yield f"{file}:{number}", exchange.turn
         if not turns:
             raise SetupError(f"{file}: no turns in this recording")

@@ -11,6 +11,7 @@ from prefixwatch._core.totals import figures, totals_of
 from prefixwatch._core.turn import Turn
 from prefixwatch._demo.agent import AGENT, RELEASES, Conversation, Release
 from prefixwatch._demo.provider import simulated_provider
+from prefixwatch._engine.patience import background_done
 from prefixwatch._server.proxy import running
 from prefixwatch._wording import VERDICT_STYLES, dollars, percent
 
@@ -33,6 +34,7 @@ def demo() -> int:
                 turns.clear()
                 for _ in range(_CONVERSATIONS):
                     await Conversation(http, proxy.url, release).hold()
+                await background_done()
                 _print_release(out, release, turns)
             report.print_problems(out)
             if sys.stdout.isatty():

@@ -5,7 +5,6 @@ from typing import get_args
 
 from msgspec import Struct, field
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from prefixwatch._core import advice
@@ -17,14 +16,10 @@ from prefixwatch._core.turn import Change, Finding, Turn, Verdict
 from prefixwatch._wording import dollars, payback, percent, plural, problem_advice, problem_title
 
 _LIMITS = ("item", "cap", "window", "budget", "bounds")
-_PIPED_WIDTH = 120
 
 
 def console(*, stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not made.is_terminal:
-        made.width = _PIPED_WIDTH
-    return made
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class _Group(Struct):
@@ -139,7 +134,7 @@ def _loss(totals: Totals) -> str:
 
 
 def _indented(out: Console, line: Text) -> None:
-    out.print(Padding(line, (0, 0, 0, 6), expand=False))
+    out.print(Text("      ") + line)
 
 
 def _details(problem: Problem, group: _Group) -> list[Text]:

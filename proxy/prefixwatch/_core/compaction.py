@@ -2,6 +2,7 @@
 
 import re
 
+from prefixwatch._core.columns import Columns
 from prefixwatch._core.items import Item
 from prefixwatch._core.lineage import lead_of
 from prefixwatch._core.prompt import Layout, Prompt
@@ -47,9 +48,9 @@ def quoted_lines(prompt: Prompt, places: list[int]) -> dict[str, int]:
     return {line: at for at in places for line in line_endings(prompt.text(at) or "")[-share:]}
 
 
-def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Layout, *, quoting: set[int]) -> bool:
+def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, quoting: set[int]) -> bool:
     """`quoting` holds the positions of the items that quote an earlier reply."""
-    replies = [old.items[run.start : run.stop] for run in old.replies()]
+    replies = [old.items[run.start : run.stop] for run in Columns(old.items).replies()]
     in_prompt = len(replies)
     places = {_identity(item): at for at, item in reversed(list(enumerate(new.items))) if item.role == "model"}
     found = [places.get(_identity(lead)) for reply in (*replies, old_reply) if (lead := lead_of(reply))]
@@ -72,7 +73,7 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Layout, *, q
     if end is None:
         return "recap" in hints and not first_lost
     lost = found[first_lost : found.index(end)]
-    standing = sum(start <= run.start and run.stop <= end for run in new.replies())
+    standing = sum(start <= run.start and run.stop <= end for run in new.columns.replies())
     substantial = any(at >= new.messages_at and new.items[at].tokens >= _STAND_IN_TOKENS for at in texts)
     return standing < len(lost) and (substantial or bool(hints & {"recap", "summary_like"}))
 

@@ -12,6 +12,7 @@ from prefixwatch._core.items import Block, Item
 from prefixwatch._core.memo import Memo
 from prefixwatch._core.text import label, slices, utf8
 from prefixwatch._core.tokens import count_tokens
+from prefixwatch._core.volatile import masked
 
 MILESTONE_CHARS = 256
 _MILESTONE_BYTES = 2
@@ -21,19 +22,6 @@ _FIRST_LINE_BYTES = 4
 _MAX_JSON_CHARS = 1 << 20  # a longer text is compared as text: sorting its keys would stall other threads
 _UNIQUE_ID_CHARS = 16  # shorter ids, such as "call_0", recur across conversations
 
-_VOLATILE = re.compile(
-    r"""
-      \b(?=[\w-]{0,36}\d)[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b     # a UUID
-    | \b(?=[a-fA-F]{0,64}\d)[0-9a-fA-F]{5,}\b | \b[a-f]{8,}\b                       # hexadecimal
-    | \b(?=[A-Za-z_]{0,64}\d)\w{8,}                                                 # a long word with a digit
-    | \btmp\.?\w{6,}                                                                # a temporary name
-    | \d+(?:[.,:]\d+)*(?:st|nd|rd|th)?                                              # a number, a clock, an ordinal
-    | \b(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?
-         | Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?
-         | Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?|[AP]M|[ap]m)\b
-    """,
-    re.VERBOSE | re.ASCII,
-)
 _JSON_SPACE = re.compile(r"\\[nrt]")
 
 
@@ -87,7 +75,7 @@ class Fingerprinter:
         steady = shape.copy()
         for piece in slices(_with_sorted_keys(block.text)):
             shape.update(utf8("".join(piece.split())))
-            steady.update(utf8("".join(_VOLATILE.sub("0", piece).split())))
+            steady.update(utf8("".join(masked(piece).split())))
         return shape.digest()[:6], steady.digest()[:6]
 
     def _milestones(self, text: str) -> bytes:
@@ -96,7 +84,7 @@ class Fingerprinter:
 
     def _sketch(self, text: str) -> bytes:
         """A digest of the first line, then one bit for each of the opening words and pairs of words."""
-        opening = _VOLATILE.sub("0", text[:1000]).strip()
+        opening = masked(text[:1000]).strip()
         words = opening.split()[:_SKETCH_WORDS]
         bits = 0
         for feature in (*words, *map(" ".join, pairwise(words))):

@@ -52,9 +52,9 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
 
 
 # A chat template wraps each message in a few tokens of its own.
-_MESSAGE_TOKENS = 4
+MESSAGE_TOKENS = 4
 
 
 def weigh(items: list[Item]) -> int:
     """The plain size of a run of items: o200k tokens, plus the framing of each message."""
-    return sum([item.tokens + _MESSAGE_TOKENS * item.first for item in items])
+    return sum([item.tokens + MESSAGE_TOKENS * item.first for item in items])

@@ -1,8 +1,8 @@
 """What a window is made of."""
 
-import heapq
 from collections import Counter
 
+from prefixwatch._core.columns import CALL, FRAGMENT, RESULT, SYSTEM, USER
 from prefixwatch._core.items import Item
 from prefixwatch._core.prompt import Prompt
 from prefixwatch._core.turn import LargeItem, Ledger
@@ -13,33 +13,33 @@ _UNPAIRED = 5
 
 def draw_up(prompt: Prompt, *, whole: bool) -> Ledger:
     """With `whole` false the provider holds part of the history, so a result's call may be there."""
-    messages = prompt.section("messages")
-    injected = results = total = request = 0
-    calls, answers = [], []
-    for item in messages:
-        total += item.tokens
-        if item.kind == "result":
-            results += item.tokens
-            answers.append(item.call)
-        elif item.kind == "call":
-            calls.append(item.call)
-        elif item.role == "system" or (item.kind == "text" and item.name):
-            injected += item.tokens
-        elif item.role == "user":
-            request = item.tokens + (0 if item.first else request)
+    columns, sizes = prompt.columns, prompt.columns.sizes
+    in_messages = [0] * prompt.messages_at + sizes[prompt.messages_at :]
+    results = sum(columns.where(RESULT, in_messages))
+    task_state = sum(columns.where(FRAGMENT + SYSTEM, in_messages)) + _current_request(prompt)
+    calls, answers = ([item.call for item in columns.where(letter, prompt.items)] for letter in (CALL, RESULT))
     unanswered, orphaned = _unpaired(prompt, calls, answers) if calls != answers else ([], [])
-    sizes = [item.tokens for item in prompt.items]
-    largest = heapq.nlargest(_LARGEST, range(prompt.starts[0], len(sizes)), key=sizes.__getitem__)
+    largest = sorted(range(prompt.starts[0], len(sizes)), key=sizes.__getitem__, reverse=True)[:_LARGEST]
     return Ledger(
         instructions=sum(sizes[slice(*prompt.span("instructions"))]),
         tools=sum(sizes[slice(*prompt.span("tools"))]),
-        task_state=injected + request,
+        task_state=task_state,
         tool_results=results,
-        history=total - injected - request - results,
+        history=sum(in_messages) - task_state - results,
         largest=[_large_item(prompt, at) for at in largest],
         unanswered_calls=unanswered,
         orphaned_results=orphaned if whole else [],
     )
+
+
+def _current_request(prompt: Prompt) -> int:
+    """What the user wrote in the last message that holds any of it."""
+    letters, tokens = prompt.columns.letters, 0
+    for at in range(letters.rfind(USER), prompt.messages_at - 1, -1):
+        tokens += prompt.items[at].tokens if letters[at] == USER[0] else 0
+        if prompt.items[at].first:
+            break
+    return tokens
 
 
 def _unpaired(prompt: Prompt, calls: list[bytes], answers: list[bytes]) -> tuple[list[str], list[str]]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from prefixwatch._core.fingerprint import Fingerprinter, open_alike
 from prefixwatch._core.items import Item
-from prefixwatch._core.prompt import Layout
+from prefixwatch._core.prompt import Layout, Prompt
 from prefixwatch._core.text import utf8
 from prefixwatch._core.turn import Trace, Turn
 
@@ -101,33 +101,33 @@ def lead_of(reply: Iterable[Item]) -> Item | None:
 class Search:
     """One request's search for its parent."""
 
-    def __init__(self, layout: Layout, keys: Keys) -> None:
-        self.layout, self.keys = layout, keys
-        self.replies = layout.replies()
-        self._digests = b"".join([item.digest for item in layout.items])
-        self.ending = self._ending(len(self.replies), len(layout.items))
+    def __init__(self, prompt: Prompt, keys: Keys) -> None:
+        self.prompt, self.keys = prompt, keys
+        self.replies = prompt.columns.replies()
+        self._digests = bytes(prompt.columns.digests)
+        self.ending = self._ending(len(self.replies), len(prompt.items))
 
     def digest(self, length: int) -> bytes:
         """One digest of the first `length` items."""
         return self.keys.hasher.hash(self._digests[: length * _DIGEST_BYTES], size=_DIGEST_BYTES)
 
     def _ending(self, replies_before: int, length: int) -> Ending:
-        items = self.layout.items
-        last_input = items[length - 1] if length > self.layout.messages_at else None
+        items = self.prompt.items
+        last_input = items[length - 1] if length > self.prompt.messages_at else None
         last_reply = lead_of(self.reply(self.replies[replies_before - 1])) if replies_before else None
         return Ending(self.digest(length), last_input, last_reply)
 
     def reply(self, run: range) -> list[Item]:
-        return self.layout.items[run.start : run.stop]
+        return self.prompt.items[run.start : run.stop]
 
     def lookups(self) -> list[bytes]:
-        total = len(self.layout.items)
-        ends = range(max(self.layout.messages_at + 1, total - _ENDS_SEARCHED), total)
+        total = len(self.prompt.items)
+        ends = range(max(self.prompt.messages_at + 1, total - _ENDS_SEARCHED), total)
         keys = [self.keys.prompt(self.ending.prompt), *(self.keys.prompt(self.digest(end)) for end in ends)]
         for number in range(len(self.replies))[-_REPLIES_SEARCHED:]:
             run = self.replies[number]
             keys += self._ending(number, run.start).keys(self.keys, self.reply(run))
-        return list(dict.fromkeys(keys + self.keys.latest(self.layout)))
+        return list(dict.fromkeys(keys + self.keys.latest(self.prompt)))
 
     def repeats(self, known: Known) -> bool:
         return known.trace.prompt == self.ending.prompt
@@ -135,7 +135,7 @@ class Search:
     def weigh(self, known: Known) -> Candidate | None:
         """How far into this request the turn reaches, or None if nothing ties the two together."""
         trace, same_thread = known.trace, known.trace.thread == self.keys.thread
-        items = self.layout.items
+        items = self.prompt.items
         if trace.length < len(items) and self.digest(trace.length) == trace.prompt:
             following = items[trace.length : trace.length + len(trace.reply) + 1]
             holds = _find_reply(trace.reply, following) is not None

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Container
 from itertools import groupby
-from typing import Any
 
 from msgspec import Struct
 
+from prefixwatch._core.columns import Columns
 from prefixwatch._core.items import SECTIONS, Block, Item, Section
 
 
@@ -32,15 +32,6 @@ class Layout(Struct, array_like=True):
     def section(self, section: Section) -> list[Item]:
         return self.items[slice(*self.span(section))]
 
-    def replies(self) -> list[range]:
-        """Each run of items that the model wrote."""
-        written = [at for at, item in enumerate(self.items) if item.role == "model"]
-        runs: list[range] = []
-        for at in written:
-            start = runs.pop().start if runs and runs[-1].stop == at else at
-            runs.append(range(start, at + 1))
-        return runs
-
 
 class Entry(Struct, frozen=True, gc=False):
     """The items of one element of a list in the body: one message, or one tool. Memoised by its bytes."""
@@ -56,9 +47,7 @@ class Origin(Struct, frozen=True, gc=False):
 
     field: str  # a JSON Pointer
     index: int | None  # in that field, when it is a list
-    entry: Entry
-    source: Any  # what `blocks` reads
-    blocks: Callable[[Any], list[Block]] | None  # None for history that the body does not hold
+    entry: Entry  # empty for history that the body does not hold
 
     @property
     def pointer(self) -> str:
@@ -81,20 +70,22 @@ class Envelope(Struct):
 
 
 class Prompt(Layout):
+    columns: Columns
     origins: list[Origin]  # one for each item
     offsets: list[int]  # of each item in its entry
     homes: dict[Section, str]  # where each section is, or would be, in the body
     breakpoints: list[tuple[int, int]]  # how many items each marker covers, and its lifetime
     envelope: Envelope
+    blocks: Callable[[Origin], list[Block]]  # reads an entry from the body again
 
     def path(self, at: int) -> str:
         origin = self.origins[at]
-        return origin.pointer + (origin.entry.pointers[self.offsets[at]] if origin.blocks else "")
+        return origin.pointer + (origin.entry.pointers[self.offsets[at]] if origin.entry.items else "")
 
     def text(self, at: int) -> str | None:
         """Read an item's text from the body again: it is not kept in the memo."""
         origin = self.origins[at]
-        return origin.blocks(origin.source)[self.offsets[at]].text if origin.blocks else None
+        return self.blocks(origin)[self.offsets[at]].text if origin.entry.items else None
 
     def texts(self, digests: Container[bytes]) -> dict[bytes, str]:
         """The texts of several items, reading each message once."""
@@ -103,8 +94,8 @@ class Prompt(Layout):
         for _, group in groupby(places, lambda at: id(self.origins[at])):
             same = list(group)
             origin = self.origins[same[0]]
-            if origin.blocks:
-                blocks = origin.blocks(origin.source)
+            if origin.entry.items:
+                blocks = self.blocks(origin)
                 found.update({self.items[at].digest: blocks[self.offsets[at]].text for at in same})
         return found
 
@@ -117,7 +108,7 @@ class Prompt(Layout):
 
     def continuing(self, earlier: Layout, reply: tuple[Item, ...], field: str) -> "Prompt":
         """This prompt with the history that the provider puts before it, which `field` names."""
-        nowhere = Origin(field, None, Entry((), (), (), ()), None, None)
+        nowhere = Origin(field, None, Entry((), (), (), ()))
         slots: list[tuple[Item, Origin, int]] = []
         edges = []
         for section in SECTIONS:
@@ -132,9 +123,11 @@ class Prompt(Layout):
         return Prompt(
             items=[slot[0] for slot in slots],
             starts=(edges[1], edges[2], edges[3]),
+            columns=Columns(slot[0] for slot in slots),
             origins=[slot[1] for slot in slots],
             offsets=[slot[2] for slot in slots],
             homes=self.homes,
             breakpoints=[(end + added, lifetime) for end, lifetime in self.breakpoints],
             envelope=self.envelope,
+            blocks=self.blocks,
         )

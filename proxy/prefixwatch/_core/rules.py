@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._core import advice
+from prefixwatch._core.columns import FRAGMENT
 from prefixwatch._core.items import Item
 from prefixwatch._core.ledger import blame, name_of
 from prefixwatch._core.policy import Limits, Rules
@@ -45,7 +46,7 @@ class Policy(Struct, frozen=True):
         if self.limits.item_action != "truncate" or self.rules.shadow:
             return []
         cap, _ = self.limits.result_cap
-        return [at for at, item in enumerate(prompt.items) if item.tokens > cap and item.kind == "result"]
+        return [at for at in prompt.columns.above(cap) if prompt.items[at].kind == "result"]
 
     def truncated(self, prompt: Prompt, cut: list[int]) -> Finding:
         at = max(cut, key=lambda at: prompt.items[at].tokens)
@@ -60,7 +61,7 @@ class Policy(Struct, frozen=True):
         result_cap = limits.result_cap
         other_cap = (limits.item_max_tokens or 1 << 62, "item_max_tokens")
         threshold = min(limits.item_warn_tokens, result_cap[0])
-        large = sorted(_above(prompt, threshold), key=lambda at: -prompt.items[at].tokens)
+        large = sorted(prompt.columns.above(threshold), key=lambda at: -prompt.items[at].tokens)
         for at in large:
             item = prompt.items[at]
             cap, setting = result_cap if item.kind == "result" else other_cap
@@ -78,7 +79,7 @@ class Policy(Struct, frozen=True):
         caps = self.rules.fragments
         if not caps:
             return
-        fragments = [(at, item) for at, item in enumerate(prompt.items) if item.name and item.kind == "text"]
+        fragments = [(at, prompt.items[at]) for at in prompt.columns.where(FRAGMENT, range(len(prompt.items)))]
         for at, item in [(at, item) for at, item in fragments if item.tokens > caps.get(item.name, item.tokens)][-1:]:
             message = f", {_excess(item.tokens, caps[item.name], f'rules.fragments.{item.name}')}"
             yield from self._enforce(self.rules.cap_action, _about(prompt, at, "cap", message, caps[item.name]))
@@ -91,7 +92,7 @@ class Policy(Struct, frozen=True):
         rules = self.rules
         if rules.review_action == "off":
             return {}
-        kinds = {_review_kind(prompt.items, at): at for at in _above(prompt, rules.review_tokens)}
+        kinds = {_review_kind(prompt.items, at): at for at in prompt.columns.above(rules.review_tokens)}
         signed = {"", *rules.reviewed, *(f"fragment:{name}" for name in rules.fragments)}
         return {kind: at for kind, at in kinds.items() if kind not in signed}
 
@@ -147,10 +148,6 @@ class Policy(Struct, frozen=True):
     def unreadable_findings(self, why: str) -> Iterator[Finding]:
         message = f"The body cannot be checked against the limits: {why} (limits.unreadable_action)."
         return self._enforce(self.limits.unreadable_action, Finding("unreadable", message))
-
-
-def _above(prompt: Prompt, tokens: int) -> list[int]:
-    return [at for at, item in enumerate(prompt.items) if item.tokens > tokens]
 
 
 def _review_kind(items: list[Item], at: int) -> str:

@@ -1,155 +1,99 @@
-"""From a body to its prompt. The body is split without being built, and only messages not seen before are parsed."""
+"""From a body to its prompt. Only messages not seen before are parsed."""
 
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
 
-import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 from xxhash import xxh3_128_intdigest
 
 from prefixwatch._core.caches import DEFAULTS, Profile
 from prefixwatch._core.fingerprint import Fingerprinter, footprint
-from prefixwatch._core.items import Block, Item, Section
+from prefixwatch._core.items import SECTIONS, Block, Item, Section
 from prefixwatch._core.memo import Memo
-from prefixwatch._core.prompt import Entry, Envelope, Origin, Prompt
-from prefixwatch._core.text import label
+from prefixwatch._core.prompt import Entry, Origin, Prompt
 from prefixwatch._dialects import bounds
-from prefixwatch._dialects.base import Dialect, Fields, Source
-from prefixwatch._dialects.values import compact, without_lone_surrogates
+from prefixwatch._dialects.base import Dialect, Source
+from prefixwatch._dialects.body import Body, blocks_of, parsing
+from prefixwatch._dialects.slots import Slots
+from prefixwatch._dialects.stretches import Stretch, Stretches
+from prefixwatch._dialects.values import compact
 
-_FIELDS = msgspec.json.Decoder(dict[str, Raw])
-_ELEMENTS = msgspec.json.Decoder(list[Raw])
-_MODEL_CHARS = 128
-
-
-class Unreadable(Exception):
-    """The body is not a request of its dialect. The message says why, without quoting it."""
+_ENTRY_BYTES = 400
 
 
 class TooMuchWork(Exception):
     """More of the body is new than the caller had time for."""
 
 
-class Body(NamedTuple):
-    dialect: Dialect
-    text: bytes  # the request's bytes, with any lone surrogate replaced
-    fields: Fields
-    envelope: Envelope
+class _Allowance:
+    def __init__(self, new_bytes: float) -> None:
+        self._left = new_bytes
 
-
-@contextmanager
-def _parsing() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise bounds.too_deep() from None
-    except ValueError as error:
-        raise Unreadable(f"it is not valid JSON ({type(error).__name__})") from None
-
-
-def open_body(dialect: Dialect, text: bytes, path: str) -> Body:
-    bounds.check_values(text)
-    with _parsing():
-        try:
-            fields = Fields(_FIELDS.decode(text))
-        except msgspec.DecodeError:
-            text = without_lone_surrogates(text)
-            fields = Fields(_FIELDS.decode(text))
-        envelope = dialect.envelope(fields, path)
-    envelope.model = label(envelope.model, _MODEL_CHARS)
-    field = dialect.sources[-1].field
-    if field not in fields.raw and not (envelope.previous or envelope.hidden or "prompt" in fields.raw):
-        raise Unreadable(f"it has no `{field}`")
-    return Body(dialect, text, fields, envelope)
-
-
-class _Section:
-    def __init__(self) -> None:
-        self.items: list[Item] = []
-        self.origins: list[Origin] = []
-        self.offsets: list[int] = []
-        self.breakpoints: list[tuple[int, int]] = []
-
-    def add(self, origin: Origin, hosted: bool) -> None:
-        entry = origin.entry
-        if len(entry.items) == 1 and not entry.breakpoints and not entry.exempt:
-            self.items += entry.items
-            self.origins.append(origin)
-            self.offsets.append(0)
-            return
-        marked = dict(entry.breakpoints)
-        for offset, item in enumerate(entry.items):
-            # The provider drops the billing block only where it comes first.
-            if not (hosted and offset in entry.exempt and (item.kind == "tool" or not origin.index)):
-                self.items.append(item)
-                self.origins.append(origin)
-                self.offsets.append(offset)
-            if offset in marked:
-                self.breakpoints.append((len(self.items), marked[offset]))
+    def spend(self, new_bytes: int) -> None:
+        self._left -= new_bytes + _ENTRY_BYTES
+        if self._left < 0:
+            raise TooMuchWork
 
 
 class PromptReader:
-    def __init__(self, hasher: Fingerprinter, memo_bytes: int = 24 << 20) -> None:
+    def __init__(self, hasher: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
         self._hasher = hasher
-        self._entries: Memo[Entry] = Memo(memo_bytes)
+        self._entries: Memo[Entry] = Memo(memo_bytes // 2)
+        self._stretches = Stretches(memo_bytes // 2)
         self._seed = secrets.randbits(64)  # so that nobody can craft two messages with one fast hash
 
+    def open(self, dialect: Dialect, text: bytes, path: str) -> Body:
+        return Body(dialect, text, path, self._stretches)
+
     def read(self, body: Body, profile: Profile, max_new_bytes: float = float("inf")) -> Prompt:
-        with _parsing():
-            sections = {"settings": self._settings(body, profile), "tools": _Section(), "instructions": _Section()}
-            messages = sections["messages"] = _Section()
-            homes: dict[Section, str] = {"settings": "/model"}
-            items = 0
-            for source in body.dialect.sources:
+        *of_the_head, of_messages = body.dialect.sources
+        sections = {section: Slots() for section in SECTIONS}
+        homes: dict[Section, str] = {"settings": "/model", "tools": "/tools", "messages": f"/{of_messages.field}"}
+        allowance = _Allowance(max_new_bytes)
+        with parsing():
+            settings = self._settings(body, profile, sections["settings"])
+            for source in of_the_head:
                 if source.section not in homes or source.field in body.fields.raw:
                     homes[source.section] = f"/{source.field}"
-                origins, max_new_bytes = self._origins(body, source, max_new_bytes)
-                leading = source.section == "messages" and not body.envelope.previous
-                for origin in origins:
-                    entry = origin.entry.items
-                    items += len(entry)
-                    if leading and entry and (home := _leading_section(entry[0])):
-                        sections[home].add(origin, profile.hosted)
-                    elif entry:
-                        leading = False
-                        sections[source.section].add(origin, profile.hosted)
-        bounds.check_items(items)
+                for origin in self._origins(body, source, 0, allowance):
+                    sections[source.section].add(origin, hosted=profile.hosted)
+            rest = self._origins(body, of_messages, sum(len(one.origins) for one in body.known), allowance)
+        if body.messages_at is not None:
+            self._stretches.remember(body.dialect.name, body.text, body.rest_at, body.elements(of_messages.field), rest)
+        _place_messages([*body.known, Stretch(0, rest, None)], sections, profile, leading=not body.envelope.previous)
         # Where instructions are messages, the first other message stands in their place.
-        homes.setdefault("instructions", messages.origins[0].pointer if messages.origins else homes["messages"])
-        if "tools" not in body.fields.raw:
-            homes["tools"] = "/tools"
-        return _join(list(sections.values()), homes, body.envelope)
+        first_message = next((origin.pointer for origin in sections["messages"].origins), homes["messages"])
+        homes.setdefault("instructions", first_message)
 
-    def _origins(self, body: Body, source: Source, max_new_bytes: float) -> tuple[list[Origin], float]:
-        raw = body.fields.raw.get(source.field)
-        if raw is None:
-            return [], max_new_bytes
-        elements: list[tuple[int | None, Raw]] = [(None, raw)]
-        if memoryview(raw)[0] == ord("["):
-            listed = _ELEMENTS.decode(raw)
-            bounds.check_items(len(listed))
-            elements = list(enumerate(listed))
+        whole, starts = Slots(), []
+        for slots in sections.values():
+            starts.append(len(whole.items))
+            whole.extend(slots)
+        bounds.check_items(len(whole.items))
+        if body.envelope.breakpoint:
+            whole.breakpoints.append((len(whole.items), body.envelope.breakpoint))
+        return Prompt(
+            items=whole.items,
+            starts=(starts[1], starts[2], starts[3]),
+            columns=whole.columns,
+            origins=whole.origins,
+            offsets=whole.offsets,
+            homes=homes,
+            breakpoints=whole.breakpoints,
+            envelope=body.envelope,
+            blocks=lambda origin: settings.get(origin.field) or body.blocks(origin),
+        )
 
-        def blocks(element: Raw) -> list[Block]:
-            value = msgspec.json.decode(element)
-            bounds.check_depth(value)
-            return source.blocks(value)
-
-        field, known, seed = f"/{source.field}", self._entries.get, self._seed ^ id(source)
+    def _origins(self, body: Body, source: Source, first: int, allowance: _Allowance) -> list[Origin]:
+        field, is_list, seed = f"/{source.field}", body.is_list(source.field), self._seed ^ id(source)
         origins = []
-        for index, element in elements:
+        for index, element in enumerate(body.elements(source.field), first):
             key = xxh3_128_intdigest(element, seed)
-            entry = known(key)
+            entry = self._entries.get(key)
             if entry is None:
-                max_new_bytes -= len(element) + 256
-                if max_new_bytes < 0:
-                    raise TooMuchWork
-                entry = self._entry(key, blocks(element), listed=source.section == "messages")
-            origins.append(Origin(field, index, entry, element, blocks))
-        return origins, max_new_bytes
+                allowance.spend(len(element))
+                entry = self._entry(key, blocks_of(source, element), listed=source.section == "messages")
+            origins.append(Origin(field, index if is_list else None, entry))
+        return origins
 
     def _entry(self, key: int, blocks: list[Block], *, listed: bool) -> Entry:
         bounds.check_items(len(blocks))
@@ -159,7 +103,7 @@ class PromptReader:
             breakpoints=tuple((at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint),
             exempt=tuple(at for at, block in enumerate(blocks) if block.exempt),
         )
-        return self._entries.put(key, entry, 400 + sum(map(footprint, entry.items)))
+        return self._entries.put(key, entry, _ENTRY_BYTES + sum(map(footprint, entry.items)))
 
     def items(self, blocks: list[Block], *, listed: bool = True) -> tuple[Item, ...]:
         """The items of one message."""
@@ -168,37 +112,29 @@ class PromptReader:
             for at, block in enumerate(blocks)
         )
 
-    def _settings(self, body: Body, profile: Profile) -> _Section:
+    def _settings(self, body: Body, profile: Profile, slots: Slots) -> dict[str, list[Block]]:
         """One item for each setting, sent or not, so that sending one moves no other item."""
-        section = _Section()
+        blocks = {}
         for name in ("model", *profile.settings):
             value = body.envelope.model if name == "model" else body.fields.get(name)
             text = "(default)" if value is None or value in DEFAULTS.get(name, ()) else compact(value)
-            block = Block("setting", "system", text, name=name)
-            key = xxh3_128_intdigest(f"{name} {text}".encode(), self._seed)
-            entry = self._entries.get(key) or self._entry(key, [block], listed=False)
-            section.add(Origin("/" + name.replace(".", "/"), None, entry, [block], _as_given), profile.hosted)
-        return section
+            pointer, key = "/" + name.replace(".", "/"), xxh3_128_intdigest(f"{name} {text}".encode(), self._seed)
+            blocks[pointer] = [Block("setting", "system", text, name=name)]
+            entry = self._entries.get(key) or self._entry(key, blocks[pointer], listed=False)
+            slots.add(Origin(pointer, None, entry), hosted=profile.hosted)
+        return blocks
 
 
-_as_given: Callable[[Any], list[Block]] = list
-
-
-def _leading_section(item: Item) -> Section | None:
-    if item.kind == "tool":
-        return "tools"
-    return "instructions" if item.role == "system" else None
-
-
-def _join(sections: list[_Section], homes: dict[Section, str], envelope: Envelope) -> Prompt:
-    whole, starts = _Section(), []
-    for section in sections:
-        starts.append(len(whole.items))
-        whole.breakpoints += [(starts[-1] + end, lifetime) for end, lifetime in section.breakpoints]
-        whole.items += section.items
-        whole.origins += section.origins
-        whole.offsets += section.offsets
-    if envelope.breakpoint:
-        whole.breakpoints.append((len(whole.items), envelope.breakpoint))
-    edges = (starts[1], starts[2], starts[3])
-    return Prompt(whole.items, edges, whole.origins, whole.offsets, homes, whole.breakpoints, envelope)
+def _place_messages(
+    stretches: list[Stretch], sections: dict[Section, Slots], profile: Profile, *, leading: bool
+) -> None:
+    """While `leading`, tools and system messages in the list of messages belong to the head."""
+    for stretch in stretches:
+        if stretch.slots and not leading:
+            sections["messages"].extend(stretch.slots)
+            continue
+        for origin in stretch.origins:
+            for item in origin.entry.items[:1]:
+                leading = leading and item.role == "system"
+                section: Section = ("tools" if item.kind == "tool" else "instructions") if leading else "messages"
+                sections[section].add(origin, hosted=profile.hosted)

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from itertools import groupby
 from typing import Any
 
 from xxhash import xxh3_128_intdigest
@@ -10,7 +11,7 @@ from xxhash import xxh3_128_intdigest
 from prefixwatch._core.memo import Memo
 from prefixwatch._core.prompt import Origin, Prompt
 from prefixwatch._core.truncate import MINIMUM_CAP, truncate
-from prefixwatch._dialects.request import Body
+from prefixwatch._dialects.body import Body
 
 _DECODER = json.JSONDecoder()
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -25,24 +26,22 @@ class Truncator:
 
     def cut(self, original: bytes, body: Body, prompt: Prompt, oversized: list[int], cap: int) -> bytes:
         """`original` with the results at these positions cut to `cap` tokens each."""
-        pieces, copied, message_at = [], 0, body.text.find(body.fields.raw[body.dialect.sources[-1].field])
-        previous: Origin | None = None
-        for at in oversized:
-            origin = prompt.origins[at]
-            if origin is not previous:
-                message_at = body.text.index(origin.source, message_at + (len(previous.source) if previous else 0))
-            previous = origin
-            start, end, replacement = self._edit(body, origin, prompt.offsets[at], cap)
-            pieces += [original[copied : message_at + start], replacement]
-            copied = message_at + end
+        pieces, copied, searched = [], 0, body.messages_at or 0
+        for origin, places in groupby(oversized, prompt.origins.__getitem__):
+            message = bytes(body.element(origin))
+            message_at = body.text.index(message, searched)
+            searched = message_at + len(message)
+            for at in places:
+                start, end, replacement = self._edit(body, origin, message, prompt.offsets[at], cap)
+                pieces += [original[copied : message_at + start], replacement]
+                copied = message_at + end
         return b"".join([*pieces, original[copied:]])
 
-    def _edit(self, body: Body, origin: Origin, offset: int, cap: int) -> _Edit:
-        key = (xxh3_128_intdigest(origin.source, self._seed), offset, cap)
+    def _edit(self, body: Body, origin: Origin, message: bytes, offset: int, cap: int) -> _Edit:
+        key = (xxh3_128_intdigest(message, self._seed), offset, cap)
         if known := self._edits.get(key):
             return known
-        assert origin.blocks
-        message, block = bytes(origin.source), origin.blocks(origin.source)[offset]
+        block = body.blocks(origin)[offset]
         start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
         text = truncate(block.text, max(MINIMUM_CAP, cap - block.opaque_tokens))
         content = body.dialect.replace_text(json.loads(message[start:end]), text)

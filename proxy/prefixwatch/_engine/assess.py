@@ -4,7 +4,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._core import outcome, streaks
-from prefixwatch._core.items import weigh
 from prefixwatch._core.ledger import draw_up
 from prefixwatch._core.lineage import Search
 from prefixwatch._core.loss import Scale
@@ -32,7 +31,7 @@ def assess(
 ) -> tuple[Trace, Scale, Expectation]:
     """Fills in the turn as far as it can be known before forwarding."""
     parent, profile = judgement.parent, terms.profile
-    weight = weigh(prompt.items)
+    weight = prompt.columns.weight
     comparable = parent and parent.turn.model == turn.model and turn.verdict != "compaction"
     anchor = parent.trace if parent and comparable and parent.trace.anchored else None
     size = turn.tokens.estimated = ratios.estimate(turn.model or "", weight, anchor)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandler, ZLibDecompressor, ZSTDDecompressor
 
+from prefixwatch._dialects.body import Unreadable
 from prefixwatch._dialects.bounds import OutOfBounds
-from prefixwatch._dialects.request import Unreadable
 
 _CODINGS: dict[str, Callable[[], DecompressionBaseHandler]] = {
     "gzip": lambda: ZLibDecompressor("gzip"),

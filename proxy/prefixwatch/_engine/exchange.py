@@ -16,8 +16,9 @@ from prefixwatch._core.rules import LIMIT_NAMES
 from prefixwatch._core.turn import Record, Trace, Turn
 from prefixwatch._core.window import Ratios
 from prefixwatch._dialects.base import Dialect
+from prefixwatch._dialects.body import Unreadable
 from prefixwatch._dialects.bounds import OutOfBounds
-from prefixwatch._dialects.request import PromptReader, Unreadable
+from prefixwatch._dialects.request import PromptReader
 from prefixwatch._dialects.stream import MAX_PENDING_BYTES, ReplyReader
 from prefixwatch._dialects.values import Json
 from prefixwatch._engine.assess import Expectation
@@ -128,8 +129,12 @@ class Exchange:
         self._finished = True
         if self._copy_to:
             self._copy_to(self.turn.status, self._content_type, bytes(self._copy))
-        with suppress(StoreAway):  # out of patience: the turn is still filed, only nobody waits for it
-            await asyncio.shield(in_background(self.patience.wait(self._complete(abandoned))))
+        filing = in_background(self._complete(abandoned))
+        try:
+            with suppress(StoreAway):  # out of patience: the turn is still filed, only nobody waits for it
+                await self.patience.wait_for(filing)
+        finally:
+            filing.add_done_callback(self._report)  # the log and the metrics can wait until the client has its reply
 
     def fault(self) -> None:
         """The boundary around analysis: a bug is logged and counted, and costs this turn's verdict at most."""
@@ -139,12 +144,15 @@ class Exchange:
 
     async def _complete(self, abandoned: bool) -> None:
         try:
-            try:
-                await self._file(abandoned)
-            finally:
-                self._services.completed(self.turn)
+            await self._file(abandoned)
         except StoreAway:
             self._services.failed("store")
+        except Exception:
+            self.fault()
+
+    def _report(self, _: object) -> None:
+        try:
+            self._services.completed(self.turn)
         except Exception:
             self.fault()
 

@@ -43,6 +43,8 @@ class Explainer(Struct, frozen=True):
 
     async def _change(self, found: Break, scale: Scale) -> Change:
         """The change with its offset and excerpts, if the old text is still kept."""
+        if self.keeps_text and found.cause == "reordered" and found.section == "tools" and found.old and found.new:
+            return replace(scale.change(found), offset=0, before=found.old.name, after=found.new.name)
         old = await self.history.text(found.old) if self.keeps_text else None
         if old is None:
             return scale.change(found)

@@ -9,13 +9,14 @@ from prefixwatch._config import Route
 from prefixwatch._core.prompt import Prompt
 from prefixwatch._core.turn import Finding
 from prefixwatch._dialects.base import Dialect
-from prefixwatch._dialects.request import Body, PromptReader, TooMuchWork, open_body
+from prefixwatch._dialects.body import Body
+from prefixwatch._dialects.request import PromptReader, TooMuchWork
 from prefixwatch._dialects.splice import Truncator
 from prefixwatch._engine.catalog import Catalog, Terms
 from prefixwatch._engine.codings import Decoder, is_encoded
 from prefixwatch._engine.patience import aside
 
-_HEAVY_BODY_BYTES = 2 << 20  # merely to split
+_HEAVY_BODY_BYTES = 1 << 20  # merely to split
 _HEAVY_NEW_BYTES = 32 << 10  # to parse and tokenise: a few milliseconds
 
 
@@ -59,7 +60,7 @@ class Intake:
 
     async def _read(self, request: Request, text: bytes, agent: str) -> tuple[Body, Reading]:
         heavy = len(text) > _HEAVY_BODY_BYTES
-        body = await aside(heavy, lambda: open_body(request.dialect, text, request.path))
+        body = await aside(heavy, lambda: self._reader.open(request.dialect, text, request.path))
         terms = self._catalog.terms(request.route, request.dialect.profile, body.envelope.model, agent)
         if not heavy:
             with suppress(TooMuchWork):

@@ -38,6 +38,7 @@ async def background_done() -> None:
     loop = asyncio.get_running_loop()
     while pending := [task for task in _running if task.get_loop() is loop]:
         await asyncio.wait(pending)
+    await asyncio.sleep(0)  # for their callbacks
 
 
 class Patience:
@@ -47,9 +48,12 @@ class Patience:
         self._left = seconds
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return await (work if self._left is None else self.wait_for(in_background(work)))
+
+    async def wait_for(self, task: asyncio.Task[T]) -> T:
+        """Raises `StoreAway` when the allowance runs out. The task goes on regardless."""
         if self._left is None:
-            return await work
-        task = in_background(work)
+            return await asyncio.shield(task)
         # Waiting in ticks charges at most one of them for a pause of our own process, which is not the store's fault.
         while not task.done() and self._left > 0:
             tick, started = min(_TICK_SECONDS, self._left), time.monotonic()

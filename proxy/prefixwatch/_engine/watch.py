@@ -1,5 +1,6 @@
 """The engine. `Watch.begin` is the request path: read, find the parent, judge, weigh, limit."""
 
+import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Callable
@@ -21,8 +22,9 @@ from prefixwatch._core.tokens import encoding
 from prefixwatch._core.turn import Finding, Turn
 from prefixwatch._core.window import Ratios
 from prefixwatch._dialects.base import Overflow
+from prefixwatch._dialects.body import Unreadable
 from prefixwatch._dialects.bounds import OutOfBounds
-from prefixwatch._dialects.request import PromptReader, Unreadable
+from prefixwatch._dialects.request import PromptReader
 from prefixwatch._engine.assess import assess
 from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.exchange import Exchange, Filing, Refusal, Services
@@ -174,6 +176,7 @@ class Watch:
     async def _explain(
         self, exchange: Exchange, judgement: Judgement, scale: Scale, keys: Keys, policy: Policy, delta: Delta
     ) -> None:
+        await asyncio.sleep(0)  # the request leaves first
         try:
             await self._explainer.explain(exchange.turn, judgement, scale, keys, policy, delta)
         except StoreAway:

@@ -14,8 +14,5 @@ def whole_number(request: web.Request, name: str, default: int, allowed: range =
 
 def listing_of(request: web.Request) -> Listing:
     query = request.query
-    if query.get("release") and not query.get("agent"):
-        raise web.HTTPBadRequest(text="`release` needs an `agent`.")
-    return Listing(
-        query.get("agent", ""), query.get("release", ""), query.get("problems", "") not in ("", "0", "false")
-    )
+    agent = query.get("agent", "")  # a release has no meaning without its agent
+    return Listing(agent, agent and query.get("release", ""), query.get("problems", "") not in ("", "0", "false"))

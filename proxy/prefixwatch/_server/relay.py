@@ -155,7 +155,9 @@ class Relay:
                 response.headers.update(exchange.headers())
                 exchange.reply_began(upstream.status, upstream.headers)
             await response.prepare(request)
-            if not await self._pump(upstream.content, response, exchange) and request.transport:
+            with self._upstreams.ending_on_silence(upstream.content):
+                whole = await self._pump(upstream.content, response, exchange)
+            if not whole and request.transport:
                 if exchange:
                     await exchange.finish()
                 self._health.upstream_errors["cut"] += 1

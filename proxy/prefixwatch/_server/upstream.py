@@ -1,7 +1,10 @@
 """The client side of the relay: it adds nothing to a request, and holds on to no body."""
 
+import asyncio
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -17,6 +20,7 @@ _HOP_BY_HOP = (
     *("te", "trailer", "transfer-encoding", "upgrade"),
 )
 _WRITE_BYTES = 1 << 20
+_LOOKS = 4
 
 
 def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> CIMultiDict[str]:
@@ -53,9 +57,11 @@ class Upstreams:
     def __init__(self, routes: Iterable[Route], network: Network) -> None:
         # aiohttp's own `trust_env` would also add credentials from ~/.netrc, and look both up on every request.
         self._proxies = {route.name: _proxy_for(URL(route.url)) for route in routes}
+        self._idle_seconds = network.idle_seconds
+        self._for_uploads = aiohttp.ClientTimeout(connect=network.connect_seconds, sock_read=network.idle_seconds)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_tls(network)),
-            timeout=aiohttp.ClientTimeout(total=None, connect=network.connect_seconds, sock_read=network.idle_seconds),
+            timeout=aiohttp.ClientTimeout(connect=network.connect_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             auto_decompress=False,
@@ -68,8 +74,37 @@ class Upstreams:
     ) -> aiohttp.ClientResponse:
         """`target` begins with a slash, so it cannot change the host."""
         url = URL(route.url + target, encoded=True)
-        proxy = self._proxies[route.name]
-        return await self._session.request(method, url, headers=headers, data=body, allow_redirects=False, proxy=proxy)
+        request = partial(
+            self._session.request,
+            method,
+            url,
+            headers=headers,
+            data=body,
+            allow_redirects=False,
+            proxy=self._proxies[route.name],
+        )
+        if not isinstance(body, SentOnce):
+            return await request(timeout=self._for_uploads)
+        async with asyncio.timeout(self._idle_seconds):
+            return await request()
+
+    @contextmanager
+    def ending_on_silence(self, source: aiohttp.StreamReader) -> Iterator[None]:
+        """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk."""
+        loop = asyncio.get_running_loop()
+
+        def look(seen: int, silent: int) -> None:
+            nonlocal timer
+            silent = silent + 1 if source.total_bytes == seen else 0
+            if silent == _LOOKS:
+                source.set_exception(TimeoutError())
+            timer = loop.call_later(self._idle_seconds / _LOOKS, look, source.total_bytes, silent)
+
+        timer = loop.call_later(self._idle_seconds / _LOOKS, look, source.total_bytes, 0)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def close(self) -> None:
         await self._session.close()

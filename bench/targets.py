@@ -1,0 +1,103 @@
+"""What is measured: each a process of its own, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from bench.work import MODEL
+
+_START_SECONDS = 120
+
+
+class Target(NamedTuple):
+    name: str
+    port: int
+    process: psutil.Process
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def cpu_seconds(self) -> float:
+        times = self.process.cpu_times()
+        return times.user + times.system
+
+    def megabytes(self) -> float:
+        return self.process.memory_info().rss / 1e6
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Lab(ExitStack):
+    """Starts targets, and ends them when the block does."""
+
+    def _start(self, name: str, port: int, *command: object, **variables: str) -> Target:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | variables
+        )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        deadline = time.monotonic() + _START_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    return Target(name, port, psutil.Process(process.pid))
+            time.sleep(0.1)
+        raise SystemExit(f"{name} did not start")
+
+    def upstream(self) -> Target:
+        port = _free_port()
+        return self._start("no proxy", port, sys.executable, "-m", "bench.servers", port)
+
+    def bare_relay(self, upstream: Target) -> Target:
+        port = _free_port()
+        return self._start("bare relay", port, sys.executable, "-m", "bench.servers", port, upstream.url)
+
+    def redis(self) -> Target:
+        port = _free_port()
+        return self._start("Redis", port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
+
+    def prefixwatch(self, upstream: Target, redis: Target | None = None, *, budget: bool = False) -> Target:
+        port, config = _free_port(), Path(__file__).with_name("all-checks.toml")
+        flags = [
+            "--upstream",
+            upstream.url,
+            "--listen",
+            f"127.0.0.1:{port}",
+            "--admin",
+            "127.0.0.1:0",
+            "--config",
+            config,
+        ]
+        flags += ["--redis", f"redis://127.0.0.1:{redis.port}"] if redis else []
+        name = f"prefixwatch, {'Redis' if redis else 'embedded'}{', budget' if budget else ''}"
+        variables = {"PREFIXWATCH_LIMITS__BUDGET_TOKENS": str(10**12)} if budget else {}
+        return self._start(name, port, sys.executable, "-m", "prefixwatch", "serve", *flags, **variables)
+
+    def litellm(self, program: str, upstream: Target, *, window_check: bool) -> Target:
+        model = {
+            "model_name": MODEL,
+            "litellm_params": {"model": f"openai/{MODEL}", "api_base": f"{upstream.url}/v1", "api_key": "dummy"},
+            "model_info": {"max_input_tokens": 2_000_000},
+        }
+        config = Path(self.enter_context(tempfile.TemporaryDirectory())) / "litellm.yaml"
+        config.write_text(
+            json.dumps({"model_list": [model], "router_settings": {"enable_pre_call_checks": window_check}})
+        )
+        port, name = _free_port(), "LiteLLM, window check" if window_check else "LiteLLM"
+        flags = ("--config", config, "--host", "127.0.0.1", "--port", port, "--telemetry", "False")
+        return self._start(
+            name, port, program, *flags, LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MASTER_KEY="sk-dummy-bench"
+        )
