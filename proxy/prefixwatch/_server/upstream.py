@@ -92,6 +92,7 @@ class Upstreams:
     def ending_on_silence(self, source: aiohttp.StreamReader) -> Iterator[None]:
         """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def look(seen: int, silent: int) -> None:
             nonlocal timer

@@ -1,0 +1,1 @@
+"""Monitoring and deployment files."""

@@ -1,0 +1,1 @@
+"""What the tests share: real programs, a scripted provider and scripted agents."""

@@ -1,0 +1,68 @@
+"""Redis and prefixwatch as processes of their own."""
+
+import json
+import os
+import sys
+from contextlib import ExitStack
+from urllib.request import urlopen
+
+import redis
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.programs import eventually, free_port, need, started
+
+PREFIXWATCH = (sys.executable, "-m", "prefixwatch")
+
+
+class RedisServer(ExitStack):
+    def __init__(self, folder, *flags):
+        super().__init__()
+        self.port, self._flags = free_port(), ("--dir", folder, "--save", "", *flags)
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = self.enter_context(redis.Redis(port=self.port, protocol=2))
+
+    def start(self):
+        command = (need("redis-server"), "--bind", "127.0.0.1", "--port", self.port, *self._flags)
+        self.process = self.enter_context(started(*command, port=self.port))
+        return self
+
+
+class Served(ExitStack):
+    """`prefixwatch serve` on free ports. `settings` are environment variables without their prefix."""
+
+    def __init__(self, folder, *flags, **settings):
+        super().__init__()
+        self.port, admin_port = free_port(), free_port()
+        self.url, self.admin_url = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{admin_port}"
+        self._output = folder / f"prefixwatch-{self.port}.log"
+        ports = ("--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{admin_port}")
+        variables = os.environ | {f"PREFIXWATCH_{name.upper()}": str(value) for name, value in settings.items()}
+        with self._output.open("wb") as output:
+            command = (*PREFIXWATCH, "serve", *ports, *flags)
+            self.process = self.enter_context(
+                started(*command, port=self.port, env=variables, stdout=output, stderr=output)
+            )
+        eventually(lambda: "prefixwatch is running" in self.output)
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def get(self, path):
+        with urlopen(self.admin_url + path) as reply:
+            return reply.read().decode()
+
+    def api(self, path):
+        return json.loads(self.get(f"/api/{path}"))
+
+    def metric(self, name, **labels):
+        return metric(self.get("/metrics"), name, **labels)
+
+
+def metric(exposition, name, **labels):
+    """The sum of the series that have these labels, or None if there is none."""
+    samples = (sample for family in text_string_to_metric_families(exposition) for sample in family.samples)
+    values = [
+        one.value for one in samples if one.name == f"prefixwatch_{name}" and labels.items() <= one.labels.items()
+    ]
+    return sum(values) if values else None
