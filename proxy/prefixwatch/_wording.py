@@ -45,12 +45,37 @@ _RULES = {
     "unreadable": "A body cannot be read",
     "bounds": "A body is out of bounds",
 }
+_RULE_FIXES = {
+    "rewrite": "Append to the history, and leave what was sent as it is.",
+    "churn": "Keep settings, tools and instructions fixed within a conversation.",
+    "cap": "Shorten the fragment where it is injected, or raise its cap.",
+    "item": "Shorten the item where it is made: have a tool return one page, or a part, of a large result.",
+    "review": "Check that the item earns its size, then list its kind in rules.reviewed.",
+    "unregistered": "Give the fragment a name and a cap in rules.fragments.",
+    "large_item": "Send less of it, or raise limits.item_warn_tokens if this size is intended.",
+    "window": "Compact earlier, or shrink the largest items.",
+    "budget": "Look for a loop in the conversation, or raise limits.budget_tokens.",
+    "unreadable": "Send a JSON object in UTF-8, in a content encoding that the proxy knows.",
+    "bounds": "Send a smaller or simpler body.",
+}
+VERDICT_MEANINGS: dict[Verdict, str] = {
+    "new": "It opens a conversation: no earlier turn leads up to it.",
+    "append": "It carries its parent on, with the whole prefix intact.",
+    "retry": "It sends the same prompt as an earlier turn.",
+    "fork": "It goes on differently from an earlier point.",
+    "compaction": "It opens a new window, in which a summary stands in for the history.",
+    "bust": "It carries its parent on, but changes something that the parent sent.",
+    "unknown": "It could not be judged.",
+}
 
 
 def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.3f}" if amount >= 0.01 else f"${amount:.4f}"
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    places = 2 if amount >= 0.1 or not amount else 3 if amount >= 0.01 else 4
+    return f"${amount:,.{places}f}"
 
 
 def percent(share: float | None) -> str:
@@ -76,6 +101,14 @@ def rule_title(rule: str) -> str:
     return _RULES[rule]
 
 
+def rule_fix(rule: str) -> str:
+    return _RULE_FIXES[rule]
+
+
+def miss_title(reason: str) -> str:
+    return _REASONS.get(reason, f"A miss after a {reason}")
+
+
 def problem_title(problem: Problem) -> str:
     match problem.kind:
         case "bust":
@@ -85,7 +118,7 @@ def problem_title(problem: Problem) -> str:
         case "compaction":
             return "Compaction, turn after turn"
         case "miss":
-            return _REASONS.get(problem.subject, f"A miss after a {problem.subject}")
+            return miss_title(problem.subject)
         case "rule":
             return rule_title(problem.subject) + (
                 "" if problem.detail == "warned" else f" ({problem.detail.replace('_', ' ')})"

@@ -1,57 +1,100 @@
+"""`prefixwatch demo`: each scripted release in a few lines, all of them read from what the proxy made of it."""
+
+import asyncio
+import os
 import sys
+from collections import Counter
+from collections.abc import Iterator
 
 import aiohttp
-from rich.console import Console
 from rich.text import Text
 
 from prefixwatch._cli.process import interrupted, run_to_end
-from prefixwatch._cli.report import Report, console
+from prefixwatch._cli.report import console
 from prefixwatch._config import ANY_PORT, Config
+from prefixwatch._core import advice
+from prefixwatch._core.excerpt import split_excerpts
 from prefixwatch._core.totals import figures, totals_of
 from prefixwatch._core.turn import Turn
-from prefixwatch._demo.agent import AGENT, RELEASES, Conversation, Release
+from prefixwatch._demo.agent import MODEL, RELEASES, Conversation, Release
 from prefixwatch._demo.provider import simulated_provider
 from prefixwatch._engine.patience import background_done
 from prefixwatch._server.proxy import running
-from prefixwatch._wording import VERDICT_STYLES, dollars, percent
+from prefixwatch._wording import VERDICT_STYLES, dollars, number, percent
 
-_CONVERSATIONS = 2
+_CONVERSATIONS = 3
+_STORY_WIDTH = 40
+_AFTER_THE_CHANGE = 24  # characters of an excerpt, so that its line fits a terminal
 
 
 def demo() -> int:
+    os.environ["no_proxy"] = "*"  # a company's HTTP proxy cannot reach the simulated provider
+
     async def main() -> int:
-        out, report = console(), Report()
-        out.print(f"A scripted agent, {AGENT}, talks through the real proxy to a simulated provider.")
-        out.print("The provider's cache is simulated too, and priced as claude-sonnet-4-6.")
+        out = console()
+        out.print(Text(f"Scripted agent, real proxy, simulated provider ({MODEL} prices).", "dim"))
         turns: list[Turn] = []
         async with (
             simulated_provider() as provider,
             running(Config(upstream=provider, listen=ANY_PORT, admin=ANY_PORT)) as proxy,
             aiohttp.ClientSession() as http,
         ):
-            proxy.watch.observers += [report.add, turns.append]
+            proxy.watch.observers.append(turns.append)
             for release in RELEASES:
                 turns.clear()
                 for _ in range(_CONVERSATIONS):
                     await Conversation(http, proxy.url, release).hold()
                 await background_done()
-                _print_release(out, release, turns)
-            report.print_problems(out)
+                out.print(Text("\n  ").join([_heading(release, turns), _verdicts(turns), *_explanation(turns)]))
             if sys.stdout.isatty():
-                out.print(Text.assemble("\nSee it at ", (proxy.admin_url, "bold underline"), "  (Ctrl-C to stop)"))
+                invitation = Text.assemble("\nSee it at ", (proxy.admin_url, "bold underline"), "  (Ctrl-C to stop)")
+                asyncio.get_running_loop().call_soon(out.print, invitation)  # once Ctrl-C is being listened for
                 await interrupted()
         return 0
 
     return run_to_end(main())
 
 
-def _print_release(out: Console, release: Release, turns: list[Turn]) -> None:
+def _heading(release: Release, turns: list[Turn]) -> Text:
     shown = figures(totals_of(turns))
-    facts = f" read {percent(shown['cache_read_ratio'])} from the cache, {dollars(shown['cost_per_turn_usd'])} a turn"
-    out.print(Text.assemble((f"\nRelease {release.name} {release.story}:", "bold"), facts))
-    first = [turn for turn in turns if turn.conversation == turns[0].conversation]
-    words = [
-        Text("refused", "bold red") if turn.refusal else Text(turn.verdict, VERDICT_STYLES[turn.verdict])
-        for turn in first
-    ]
-    out.print(Text("  ") + Text(" ").join(words))
+    story = f"Release {release.name} {release.story}"
+    facts = f"{percent(shown['cache_read_ratio']):>5} from the cache, {dollars(shown['cost_per_turn_usd'])} a turn"
+    return Text.assemble("\n", (story.ljust(_STORY_WIDTH), "bold"), (facts, "red" if shown["lost_tokens"] else "green"))
+
+
+def _verdicts(turns: list[Turn]) -> Text:
+    counts = Counter(
+        ("refused", "bold red") if turn.refusal else (turn.verdict, VERDICT_STYLES[turn.verdict]) for turn in turns
+    )
+    line = Text(", ").join(Text(f"{count} {verdict}", style) for (verdict, style), count in counts.items())
+    shown = figures(totals_of(turns))
+    if shown["lost_tokens"]:
+        line += Text.assemble(f": {shown['lost_tokens']:,} tokens lost, ", (dollars(shown["lost_usd"]), "bold red"))
+    return line
+
+
+def _explanation(turns: list[Turn]) -> Iterator[Text]:
+    """Of the first turn that did anything but carry on."""
+    for turn in turns:
+        if refusal := turn.refusal:
+            yield Text(f"{refusal.path} is {number(refusal.tokens)} tokens, and the limit is {number(refusal.limit)}")
+        elif change := turn.first_break:
+            yield Text(f"{change.cause} {change.section} at {change.path}")
+            yield from _diff(change.before or "", change.after or "")
+            yield Text.assemble(("Fix: ", "bold"), advice.fix_for(change, turn.cache_profile))
+        elif compaction := turn.compaction:
+            yield Text(f"{number(compaction.tokens_before)} tokens become {compaction.tokens_after:,}: not a bust")
+        else:
+            continue
+        return
+
+
+def _diff(before: str, after: str) -> Iterator[Text]:
+    """Carets mark the change where there is no colour to, as in a pipe."""
+    old, new = split_excerpts(before, after)
+    for sign, colour, (lead, changed, rest) in (("-", "red", old), ("+", "green", new)):
+        shortened = rest if len(rest) <= _AFTER_THE_CHANGE else f"{rest[:_AFTER_THE_CHANGE]}…"
+        yield Text.assemble((f"{sign} ", colour), (lead, "dim"), (changed, f"bold {colour}"), (shortened, "dim"))
+    lead, changed, _ = new
+    if lead:
+        yield Text(" " * len(f"+ {lead}") + "^" * len(changed), "bold red")

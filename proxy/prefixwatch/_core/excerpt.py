@@ -1,11 +1,15 @@
 """The characters at which two versions of a text part."""
 
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from prefixwatch._core.text import visible
 
 _CONTEXT = 40
 _LONGEST = 160
+# Two words that happen to begin alike are easier to read whole, and so is an escape. Digits stay apart.
+_PIECES = re.compile(r"\\.|[A-Za-z_]+|.", re.DOTALL)
 
 
 class Difference(NamedTuple):
@@ -13,12 +17,12 @@ class Difference(NamedTuple):
     end: int  # ... and from the end
 
 
-def difference(old: str, new: str) -> Difference:
+def difference(old: Sequence[str], new: Sequence[str]) -> Difference:
     start = _agreeing(old, new)
     return Difference(start, _agreeing(old[start:][::-1], new[start:][::-1]))
 
 
-def _agreeing(old: str, new: str) -> int:
+def _agreeing(old: Sequence[str], new: Sequence[str]) -> int:
     """Halve the search, so that the characters are compared in C."""
     low, high = 0, min(len(old), len(new))
     while low < high:
@@ -44,9 +48,11 @@ def excerpts(old: str | None, new: str | None) -> tuple[str, str] | None:
 
 def split_excerpts(before: str, after: str) -> tuple[tuple[str, str, str], tuple[str, str, str]]:
     """Each excerpt as what leads up to the change, the change, and what follows, for highlighting."""
-    start, end = difference(before, after)
+    old, new = _PIECES.findall(before), _PIECES.findall(after)
+    start, end = difference(old, new)
 
-    def split(text: str) -> tuple[str, str, str]:
-        return text[:start], text[start : len(text) - end], text[len(text) - end :]
+    def split(pieces: list[str]) -> tuple[str, str, str]:
+        stop = len(pieces) - end
+        return "".join(pieces[:start]), "".join(pieces[start:stop]), "".join(pieces[stop:])
 
-    return split(before), split(after)
+    return split(old), split(new)

@@ -76,9 +76,10 @@ def totals_of(turns: Iterable[Turn]) -> Totals:
 def count_loss(loss: Loss, totals: Totals) -> None:
     if loss.tokens:
         totals["lost_tokens"] += loss.tokens
-        totals["unpriced_tokens" if loss.usd is None else "lost"] += (
-            loss.tokens if loss.usd is None else round(loss.usd * NANO)
-        )
+        if loss.usd is None:
+            totals["unpriced_tokens"] += loss.tokens
+        else:
+            totals["lost"] += round(loss.usd * NANO)
 
 
 def lost_usd(totals: Totals) -> float | None:
@@ -87,9 +88,15 @@ def lost_usd(totals: Totals) -> float | None:
     return None if unknown else totals["lost"] / NANO
 
 
+def by_cost(totals: Totals) -> tuple[int, int, int]:
+    """A key to sort by: money, then tokens where no price is known, then turns."""
+    return totals["lost"], totals["lost_tokens"], totals["turns"]
+
+
 def figures(totals: Totals) -> dict[str, Any]:
     """Stability is the share of the turns that carry another on which leave its prefix intact."""
     carried = totals["append"] + totals["fork"] + totals["retry"] + totals["bust"]
+    judged = totals["turns"] > totals["unknown"]
     return {
         "turns": totals["turns"],
         "busts": totals["bust"],
@@ -98,5 +105,5 @@ def figures(totals: Totals) -> dict[str, Any]:
         "cache_read_ratio": totals["cache_read"] / totals["input"] if totals["input"] else None,
         "cost_per_turn_usd": totals["cost"] / NANO / totals["priced"] if totals["priced"] else None,
         "lost_tokens": totals["lost_tokens"],
-        "lost_usd": lost_usd(totals),
+        "lost_usd": lost_usd(totals) if judged else None,
     }

@@ -2,12 +2,13 @@
 
 import random
 from datetime import UTC, datetime
-from itertools import permutations, product
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import aiohttp
 
 AGENT = "support-bot"
+MODEL = "claude-sonnet-4-6"
 Habit = Literal["healthy", "clock", "shuffle", "oversize", "compact", "no_markers"]
 Json = dict[str, Any]
 
@@ -77,10 +78,11 @@ class Conversation:
         habit = self.release.habit
         marker = {} if habit == "no_markers" else _MARKER
         if habit == "shuffle":
-            self._tools = random.choice([list(order) for order in permutations(_TOOLS) if list(order) != self._tools])
-        clock = f"The time is {datetime.now(UTC).isoformat(timespec='milliseconds')}.\n" if habit == "clock" else ""
+            first = random.choice(self._tools[1:])  # so that the order never comes out the same
+            self._tools = [first, *(tool for tool in random.sample(_TOOLS, len(_TOOLS)) if tool is not first)]
+        clock = f"The time is {datetime.now(UTC):%H:%M:%S.%f} UTC.\n" if habit == "clock" else ""
         body = {
-            "model": "claude-sonnet-4-6",
+            "model": MODEL,
             "max_tokens": 1024,
             "tools": self._tools,
             "system": [{"type": "text", "text": f"You answer for a shop's deliveries.\n{clock}{_HANDBOOK}", **marker}],

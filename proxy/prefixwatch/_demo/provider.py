@@ -69,9 +69,13 @@ async def simulated_provider(host: str = "127.0.0.1", port: int = 0) -> AsyncIte
     cache = PromptCache()
 
     async def messages(http_request: web.Request) -> web.Response:
-        request = await http_request.json()
-        content = _answer(request)
-        usage = cache.process(request) | {"output_tokens": len(json.dumps(content)) // 4}
+        try:
+            request = await http_request.json()
+            content = _answer(request)
+            usage = cache.process(request) | {"output_tokens": len(json.dumps(content)) // 4}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            error = {"type": "invalid_request_error", "message": "The simulated provider cannot read this request."}
+            return web.json_response({"type": "error", "error": error}, status=400)
         return web.json_response({"type": "message", "role": "assistant", "content": content, "usage": usage})
 
     application = web.Application()

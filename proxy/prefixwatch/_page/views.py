@@ -1,76 +1,26 @@
 """The three views: the overview, a conversation and a turn."""
 
-from collections import defaultdict
-from datetime import UTC, datetime
+import asyncio
 from importlib.resources import files
-from typing import Any
-from urllib.parse import urlencode
 
 from aiohttp import web
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from prefixwatch import _wording
-from prefixwatch._core import advice
-from prefixwatch._core.excerpt import split_excerpts
-from prefixwatch._core.totals import figures, lost_usd, totals_of
-from prefixwatch._engine.patience import aside
-from prefixwatch._page import bars
-from prefixwatch._server.parameters import listing_of, whole_number
-from prefixwatch._server.queries import ConversationRow, Queries, added_up, leading_causes
-from prefixwatch._store.fleet import Listing
+from prefixwatch._core.totals import totals_of
+from prefixwatch._page.prefix_map import PrefixMap
+from prefixwatch._page.render import render
+from prefixwatch._server.parameters import conversation_in, listing_of, turn_in, whole_number
+from prefixwatch._server.queries import Queries, added_up
 
 _STATIC = {"page.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _CONVERSATIONS_A_PAGE = 25
-_TURNS_A_PAGE = 250
 _RELEASES_SHOWN = 12
-_EXCERPTS_SHOWN = 5
-_RELATIVES_SHOWN = 50
-
-
-def _overview_url(listing: Listing, page: int = 1) -> str:
-    given = {
-        "agent": listing.agent,
-        "release": listing.release,
-        "problems": int(listing.troubled),
-        "page": page > 1 and page,
-    }
-    query = urlencode({name: value for name, value in given.items() if value})
-    return f"/?{query}" if query else "/"
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("prefixwatch._page"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        dollars=_wording.dollars,
-        percent=_wording.percent,
-        number=_wording.number,
-        plural=_wording.plural,
-        figures=figures,
-        lost_usd=lost_usd,
-        utc=lambda seconds: datetime.fromtimestamp(seconds, UTC),
-    )
-    environment.globals.update(
-        advice=advice,
-        bars=bars,
-        wording=_wording,
-        leading_causes=leading_causes,
-        split_excerpts=split_excerpts,
-        overview_url=_overview_url,
-        Listing=Listing,
-    )
-    return environment
+_REVISIONS_SHOWN = 10
+_RELATIVES_MARKED = 100
 
 
 class Page:
     def __init__(self, queries: Queries, base_urls: dict[str, str]) -> None:
         self._queries, self._base_urls = queries, base_urls
-        self._environment = _environment()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -80,11 +30,8 @@ class Page:
             web.get("/static/{name}", self._static),
         ]
 
-    def problem(self, message: str) -> web.Response:
-        return self._render("problem.html", {"message": message})
-
-    def _render(self, template: str, values: dict[str, Any]) -> web.Response:
-        return web.Response(text=self._environment.get_template(template).render(values), content_type="text/html")
+    async def problem(self, error: web.HTTPError) -> web.Response:
+        return await render("problem.html", error=error)
 
     async def _static(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
@@ -94,62 +41,39 @@ class Page:
 
     async def _overview(self, request: web.Request) -> web.Response:
         listing, page = listing_of(request), whole_number(request, "page", 1, range(1, 10_000))
-        everything = await self._queries.releases()
-        releases = [
-            one for one in everything if listing.agent in ("", one.agent) and listing.release in ("", one.release)
-        ]
-        rows = await self._queries.compared(releases[:_RELEASES_SHOWN], everything)
+        known = await self._queries.releases(listing.agent)
+        if not known and not listing.agent:
+            return await render("welcome.html", base_urls=self._base_urls)
+        releases = [one for one in known if listing.release in ("", one.release)]
+        rows = await self._queries.compared(releases[:_RELEASES_SHOWN], known)
         focus = rows[0] if listing.release and rows else None
+        revisions = focus.revisions[:_REVISIONS_SHOWN] if focus else []
         skip = (page - 1) * _CONVERSATIONS_A_PAGE
         conversations = await self._queries.conversations(listing, skip, _CONVERSATIONS_A_PAGE + 1)
-        values = {
-            "base_urls": self._base_urls,
-            "everything": everything,
-            "listing": listing,
-            "totals": added_up(releases),
-            "problems": await self._queries.problems(releases),
-            "releases": rows,
-            "more_releases": len(releases) - len(rows),
-            "focus": focus,
-            "excerpts": [await self._queries.excerpts(one) for one in focus.revisions[:_EXCERPTS_SHOWN]]
-            if focus
-            else [],
-            "conversations": conversations[:_CONVERSATIONS_A_PAGE],
-            "page": page,
-            "has_next": len(conversations) > _CONVERSATIONS_A_PAGE,
-        }
-        return await aside(True, lambda: self._render("overview.html" if everything else "welcome.html", values))
+        return await render(
+            "overview.html",
+            listing=listing,
+            known=known,
+            releases=releases,
+            rows=rows,
+            totals=await asyncio.to_thread(added_up, (one.totals for one in releases)),
+            problems=await self._queries.problems(releases),
+            focus=focus,
+            revisions=[(one, await self._queries.excerpts(one)) for one in revisions],
+            conversations=conversations[:_CONVERSATIONS_A_PAGE],
+            page=page,
+            has_next=len(conversations) > _CONVERSATIONS_A_PAGE,
+        )
 
     async def _conversation(self, request: web.Request) -> web.Response:
-        turns = await self._queries.conversation(request.match_info["id"])
-        if not turns:
-            raise web.HTTPNotFound(text="No such conversation. It may have expired.")
-        pages = -(-len(turns) // _TURNS_A_PAGE)
-        page = whole_number(request, "page", pages, range(1, pages + 1))
-        first = turns[0]
-        family = await self._queries.conversations(Listing(family=first.family), 0, _RELATIVES_SHOWN)
-        relatives = [row for row in family if row.latest.conversation != first.conversation]
-        # A sub-agent hangs from the turn that it forked from or, if it inherits nothing, the last one before it began.
-        offshoots: defaultdict[str, list[ConversationRow]] = defaultdict(list)
-        for row, start in zip(relatives, await self._queries.first_turns(relatives), strict=True):
-            if start and (start.parent or (start.sub_agent and not first.sub_agent)):
-                before = next((turn.id for turn in reversed(turns) if turn.time <= start.time), "")
-                offshoots[start.parent or before].append(row)
-        values = {
-            "turns": turns,
-            "shown": range((page - 1) * _TURNS_A_PAGE, min(len(turns), page * _TURNS_A_PAGE)),
-            "numbers": {turn.id: number for number, turn in enumerate(turns, 1)},
-            "widest": max(map(bars.size_of, turns)),
-            "totals": totals_of(turns),
-            "relatives": relatives,
-            "offshoots": offshoots,
-            "page": page,
-            "pages": pages,
-        }
-        return await aside(True, lambda: self._render("conversation.html", values))
+        turns = await conversation_in(request, self._queries)
+        relatives = await self._queries.relatives(turns[0], _RELATIVES_MARKED)
+        return await render(
+            "conversation.html",
+            map=await asyncio.to_thread(PrefixMap, turns, relatives, request.query.get("at", "")),
+            totals=await asyncio.to_thread(totals_of, turns),
+            relatives=[row for row, _ in relatives],
+        )
 
     async def _turn(self, request: web.Request) -> web.Response:
-        turn = await self._queries.turn(request.match_info["id"])
-        if turn is None:
-            raise web.HTTPNotFound(text="No such turn. It may have expired.")
-        return self._render("turn.html", {"turn": turn})
+        return await render("turn.html", turn=await turn_in(request, self._queries))

@@ -1,11 +1,14 @@
 """The port that operators connect to: health, metrics, the API and the page. Nothing here changes anything."""
 
+import asyncio
 import hmac
+from base64 import b64decode
 from contextlib import suppress
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 import msgspec
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -13,16 +16,16 @@ from prefixwatch._config import Config
 from prefixwatch._core.shown import turn_json
 from prefixwatch._core.text import utf8
 from prefixwatch._core.totals import totals_of
-from prefixwatch._engine.patience import aside
 from prefixwatch._page.views import Page
 from prefixwatch._server.health import Health
 from prefixwatch._server.metrics import Metrics
-from prefixwatch._server.parameters import listing_of, whole_number
+from prefixwatch._server.parameters import conversation_in, listing_of, name_of, turn_in, whole_number
 from prefixwatch._server.queries import ConversationRow, Queries
 from prefixwatch._store.operations import StoreAway
 
 _OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
 _MAX_PAGE = 500
+_RELEASES_LISTED = 200
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -38,6 +41,21 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host).is_loopback
     return host == "localhost"
+
+
+def _names_loopback(host_header: str) -> bool:
+    with suppress(ValueError):
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    return False
+
+
+def _token_in(authorization: str) -> bytes:
+    """A program sends it as a bearer token, and a browser as the password of any user."""
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(given).partition(b":")[2]
+    return utf8(given) if scheme.lower() == "bearer" else b""
 
 
 class Admin:
@@ -66,16 +84,17 @@ class Admin:
             self._admit(request)
             response = await handler(request)
         except StoreAway:
-            response = self._problem(request, web.HTTPServiceUnavailable(text="The store is out of reach."))
+            away = web.HTTPServiceUnavailable(text="The store is out of reach. Requests are still relayed, unjudged.")
+            response = await self._problem(request, away)
         except web.HTTPError as error:
-            response = self._problem(request, error)
+            response = await self._problem(request, error)
         response.headers.update(_HEADERS)
         return response
 
     def _admit(self, request: web.Request) -> None:
         token, local = self._config.admin_token, is_loopback(self._config.admin.host)
         # A page elsewhere can point its own name at 127.0.0.1, and so read what answers here.
-        if local and not is_loopback(request.host.rpartition(":")[0].strip("[]") or request.host):
+        if local and not _names_loopback(request.host):
             raise web.HTTPForbidden(text="The admin port answers only to localhost and loopback addresses.")
         if request.path in _OPEN_PATHS or (local and not token):
             return
@@ -83,19 +102,19 @@ class Admin:
             raise web.HTTPForbidden(
                 text="The admin port is not on loopback: set admin_token to use the page and the API."
             )
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "basic":
-            with suppress(ValueError):
-                given = BasicAuth.decode(f"Basic {given}", "utf-8").password
-        if not hmac.compare_digest(utf8(given), utf8(token.get_secret_value())):
+        if not hmac.compare_digest(_token_in(request.headers.get("authorization", "")), utf8(token.get_secret_value())):
             challenge = {"www-authenticate": 'Basic realm="prefixwatch", charset="UTF-8"'}
             raise web.HTTPUnauthorized(
                 text="Give admin_token as a bearer token, or as the password.", headers=challenge
             )
 
-    def _problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
-        on_page = not request.path.startswith("/api/") and error.status in (404, 503)
-        response = self._page.problem(error.text or "") if on_page else _json({"error": error.text})
+    async def _problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
+        if request.path.startswith("/api/"):
+            response = _json({"error": error.text})
+        elif error.status in (401, 403):  # the page's style sheet would be refused too
+            response = web.Response(text=f"{error.text}\n")
+        else:
+            response = await self._page.problem(error)
         response.set_status(error.status)
         response.headers.update(
             {name: error.headers[name] for name in ("www-authenticate", "allow") if name in error.headers}
@@ -115,10 +134,7 @@ class Admin:
         )
 
     async def _turn(self, request: web.Request) -> web.Response:
-        turn = await self._queries.turn(request.match_info["id"])
-        if turn is None:
-            raise web.HTTPNotFound(text="No such turn. It may have expired.")
-        return _json(turn_json(turn))
+        return _json(turn_json(await turn_in(request, self._queries)))
 
     async def _conversations(self, request: web.Request) -> web.Response:
         skip, limit = whole_number(request, "offset", 0), whole_number(request, "limit", 100, range(1, _MAX_PAGE + 1))
@@ -126,20 +142,17 @@ class Admin:
         return _json({"conversations": [row.json() for row in rows]})
 
     async def _conversation(self, request: web.Request) -> web.Response:
-        turns = await self._queries.conversation(request.match_info["id"])
-        if not turns:
-            raise web.HTTPNotFound(text="No such conversation. It may have expired.")
+        turns = await conversation_in(request, self._queries)
 
         def shown() -> web.Response:
-            return _json(
-                ConversationRow(turns[-1], totals_of(turns), turns[0].id).json()
-                | {"turns": [turn_json(turn) for turn in turns]}
-            )
+            summary = ConversationRow(turns[-1], totals_of(turns), turns[0].id).json()
+            # Encoded one by one, as a single call would keep the interpreter from the relay until it was done.
+            return _json(summary | {"turns": [msgspec.Raw(msgspec.json.encode(turn_json(turn))) for turn in turns]})
 
-        return await aside(len(turns) > 100, shown)
+        return await asyncio.to_thread(shown)
 
     async def _releases(self, request: web.Request) -> web.Response:
-        releases = await self._queries.releases(request.query.get("agent", ""))
+        releases = await self._queries.releases(name_of(request, "agent"), _RELEASES_LISTED)
         return _json({"releases": [row.json() for row in await self._queries.compared(releases, releases)]})
 
 

@@ -1,7 +1,10 @@
-"""Query parameters of the admin port."""
+"""What a request to the admin port names, in its path and its query."""
 
 from aiohttp import web
 
+from prefixwatch._core.text import label
+from prefixwatch._core.turn import Turn
+from prefixwatch._server.queries import Queries
 from prefixwatch._store.fleet import Listing
 
 
@@ -12,7 +15,25 @@ def whole_number(request: web.Request, name: str, default: int, allowed: range =
     return int(text)
 
 
+def name_of(request: web.Request, parameter: str) -> str:
+    """An agent's or a release's name, cut and escaped as it was when it was stored."""
+    return label(request.query.get(parameter, ""))
+
+
 def listing_of(request: web.Request) -> Listing:
-    query = request.query
-    agent = query.get("agent", "")  # a release has no meaning without its agent
-    return Listing(agent, agent and query.get("release", ""), query.get("problems", "") not in ("", "0", "false"))
+    agent, release = name_of(request, "agent"), name_of(request, "release")
+    if release and not agent:
+        raise web.HTTPBadRequest(text="`release` needs an `agent`.")
+    return Listing(agent, release, bool(whole_number(request, "problems", 0, range(2))))
+
+
+async def turn_in(request: web.Request, queries: Queries) -> Turn:
+    if turn := await queries.turn(request.match_info["id"]):
+        return turn
+    raise web.HTTPNotFound(text="No such turn. It may have expired.")
+
+
+async def conversation_in(request: web.Request, queries: Queries) -> list[Turn]:
+    if turns := await queries.conversation(request.match_info["id"]):
+        return turns
+    raise web.HTTPNotFound(text="No such conversation. It may have expired.")

@@ -1,19 +1,21 @@
 """The questions that the API and the page ask of the store."""
 
-from collections import Counter
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from prefixwatch._core.excerpt import excerpts
 from prefixwatch._core.openings import Revision, revisions
 from prefixwatch._core.shown import plain
-from prefixwatch._core.totals import Problem, Totals, figures, lost_usd
+from prefixwatch._core.totals import Problem, Totals, by_cost, figures, lost_usd
 from prefixwatch._core.turn import Finding, Turn
-from prefixwatch._engine.patience import aside
 from prefixwatch._engine.watch import Watch
 from prefixwatch._store.fleet import Listing, Release, Tally
 
 _LEADING_CAUSES = 5
 _PROBLEMS = 30
+_EXAMPLES_TRIED = 2  # of each problem, from the releases that were seen last
 
 
 class ConversationRow(NamedTuple):
@@ -59,18 +61,42 @@ class ReleaseRow(NamedTuple):
 
 
 class ProblemRow(NamedTuple):
+    """One problem of one agent, in all the releases that have it."""
+
     problem: Problem
     totals: Totals
+    releases: int
     example: Turn
 
 
-def by_cost(tally: Tally) -> tuple[int, int, int]:
-    return tally.totals["lost"], tally.totals["lost_tokens"], tally.totals["turns"]
+class _Occurrence(NamedTuple):
+    release: Release
+    problem: Problem
+    tally: Tally
+
+
+def added_up(parts: Iterable[Totals]) -> Totals:
+    totals: Totals = Counter()
+    for part in parts:
+        totals.update(part)
+    return totals
+
+
+def _grouped(releases: list[Release]) -> list[tuple[Totals, list[_Occurrence]]]:
+    """Dearest first, then refusals. A clock that busts turns also spoils openings, and is still one problem."""
+    groups: defaultdict[tuple[str, Problem], list[_Occurrence]] = defaultdict(list)
+    for release in sorted(releases, key=lambda one: -one.last_seen):
+        for problem, tally in sorted(release.problems.items()):
+            root = problem._replace(kind="bust") if problem.kind == "opening" else problem
+            groups[release.agent, root].append(_Occurrence(release, problem, tally))
+    summed = [(added_up(one.tally.totals for one in group), group) for group in groups.values()]
+    summed.sort(key=lambda pair: (pair[1][0].problem.detail == "refused", pair[0]["turns"]), reverse=True)
+    return sorted(summed, key=lambda pair: by_cost(pair[0])[:2], reverse=True)
 
 
 def leading_causes(release: Release) -> list[tuple[Problem, Tally]]:
     losses = [(problem, tally) for problem, tally in release.problems.items() if problem.kind != "rule"]
-    return sorted(losses, key=lambda pair: by_cost(pair[1]), reverse=True)[:_LEADING_CAUSES]
+    return sorted(losses, key=lambda pair: by_cost(pair[1].totals), reverse=True)[:_LEADING_CAUSES]
 
 
 def _release_json(release: Release) -> dict[str, Any]:
@@ -112,13 +138,21 @@ class Queries:
         latest = await self._history.turns([one.latest for one in found])
         return [ConversationRow(turn, one.totals, one.first) for one, turn in zip(found, latest, strict=True) if turn]
 
-    async def first_turns(self, rows: list[ConversationRow]) -> list[Turn | None]:
-        return await self._history.turns([row.first_turn for row in rows])
+    async def relatives(self, first: Turn, limit: int) -> list[tuple[ConversationRow, Turn]]:
+        """The forks, sub-agents and side requests around a conversation, each with its first turn."""
+        found = {
+            row.latest.conversation: row
+            for family in {first.family, first.conversation} - {""}
+            for row in await self.conversations(Listing(family=family), 0, limit)
+        }
+        found.pop(first.conversation, None)
+        rows = sorted(found.values(), key=lambda row: -row.latest.time)
+        starts = await self._history.turns([row.first_turn for row in rows])
+        return [(row, start) for row, start in zip(rows, starts, strict=True) if start]
 
-    async def releases(self, agent: str = "") -> list[Release]:
-        """Newest first."""
-        found = [one for one in await self._fleet.releases() if agent in ("", one.agent)]
-        return sorted(found, key=lambda one: -one.first_seen)
+    async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
+        """Those that were seen last, newest first."""
+        return sorted(await self._fleet.releases(agent, limit), key=lambda one: -one.first_seen)
 
     async def compared(self, releases: list[Release], among: list[Release]) -> list[ReleaseRow]:
         """Each release beside the one of its agent that came before it."""
@@ -134,27 +168,22 @@ class Queries:
 
         def row(release: Release, previous: Release | None) -> ReleaseRow:
             openings, reviews = details[id(release)]
-            return ReleaseRow(
-                release, previous, revisions(details[id(previous)][0], openings) if previous else [], reviews
-            )
+            changes = revisions(details[id(previous)].openings, openings) if previous else []
+            return ReleaseRow(release, previous, changes, reviews)
 
-        return await aside(len(pairs) > 2, lambda: [row(*pair) for pair in pairs])
+        return await asyncio.to_thread(lambda: [row(*pair) for pair in pairs])
 
     async def problems(self, releases: list[Release]) -> list[ProblemRow]:
         """Dearest first. A problem leaves the list when its latest turn expires."""
-        found = [pair for release in releases for pair in release.problems.items()]
-        found = sorted(found, key=lambda pair: by_cost(pair[1]), reverse=True)[: 10 * _PROBLEMS]
-        examples = await self._history.turns([tally.example for _, tally in found])
-        rows = [
-            ProblemRow(problem, tally.totals, turn)
-            for (problem, tally), turn in zip(found, examples, strict=True)
-            if turn
-        ]
+        groups = (await asyncio.to_thread(_grouped, releases))[: 4 * _PROBLEMS]
+        wanted = [one.tally.example for _, group in groups for one in group[:_EXAMPLES_TRIED]]
+        stored = {turn.id: turn for turn in await self._history.turns(wanted) if turn}
+        rows = []
+        for totals, group in groups:
+            if shown := next((one for one in group if one.tally.example in stored), None):
+                affected = len({one.release.release for one in group})
+                rows.append(ProblemRow(shown.problem, totals, affected, stored[shown.tally.example]))
         return rows[:_PROBLEMS]
 
     async def excerpts(self, revision: Revision) -> tuple[str, str] | None:
         return excerpts(await self._history.text(revision.old), await self._history.text(revision.new))
-
-
-def added_up(releases: list[Release]) -> Totals:
-    return sum((release.totals for release in releases), Counter())

@@ -8,13 +8,15 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import msgspec
 from cachetools import LRUCache
 from msgspec import Struct
 
 from prefixwatch._core.prompt import Layout
+from prefixwatch._core.text import utf8
 from prefixwatch._core.totals import Problem, Totals, count, count_loss, problems_of
 from prefixwatch._core.turn import Finding, Turn, conversation_of
 from prefixwatch._store import operations as op
@@ -34,7 +36,7 @@ class Listing(NamedTuple):
     agent: str = ""
     release: str = ""
     troubled: bool = False
-    family: str = ""
+    family: str = ""  # or a conversation, for those that forked from it
 
     @property
     def key(self) -> bytes:
@@ -60,6 +62,13 @@ class Release(Struct):
     last_seen: float
     totals: Totals
     problems: dict[Problem, Tally]
+
+
+class Details(NamedTuple):
+    """What is read only for the releases that are compared."""
+
+    openings: list[Layout]
+    reviews: list[Finding]
 
 
 class Fleet:
@@ -94,9 +103,8 @@ class Fleet:
             writes += [*self._conversation_writes(turns), *_release_writes(turns)]
             unseen = list({(turn.agent, turn.release) for turn in turns} - self.first_seen.keys())
             with suppress(op.StoreAway):
-                for start in range(0, len(writes), _BATCH):
-                    await self._backend.run(*writes[start : start + _BATCH])
-                found = await self._backend.run(*(op.GetFields(key("r", *pair), [b"=first"]) for pair in unseen))
+                await self._run(writes)
+                found = await self._run(op.GetFields(key("r", *pair), [b"=first"]) for pair in unseen)
                 self.first_seen.update(
                     {pair: float(first) for pair, (first,) in zip(unseen, found, strict=True) if first}
                 )
@@ -106,6 +114,17 @@ class Fleet:
             self._timer.cancel()
         await self.flush()
 
+    async def _run(self, operations: Iterable[op.Operation]) -> list[Any]:
+        results, waiting = [], iter(operations)
+        while batch := list(islice(waiting, _BATCH)):
+            results += await self._backend.run(*batch)
+            await asyncio.sleep(0)  # the embedded store never yields by itself
+        return results
+
+    async def _catch_up(self) -> None:
+        """Before a read. A reader who hangs up must not take the pending totals along."""
+        await asyncio.shield(self.flush())
+
     def _conversation_writes(self, turns: list[Turn]) -> Iterable[op.Operation]:
         listed: defaultdict[Listing, dict[bytes, float]] = defaultdict(dict)
         totals: defaultdict[str, Totals] = defaultdict(Counter)
@@ -114,13 +133,13 @@ class Fleet:
         for turn in turns:
             count(turn, totals[turn.conversation])
             latest[turn.conversation] = turn.id.encode()
-            if conversation_of(turn.parent or "") != turn.conversation:
+            origin = conversation_of(turn.parent or "")
+            if origin != turn.conversation:
                 first[turn.conversation] = turn.id.encode()
             troubled = (False, True) if any(problems_of(turn)) else (False,)
             names = (("", ""), (turn.agent, ""), (turn.agent, turn.release))
             listings = [Listing(agent, release, flag) for agent, release in names for flag in troubled]
-            if turn.family not in ("", turn.conversation):
-                listings.append(Listing(family=turn.family))
+            listings += [Listing(family=kin) for kin in (turn.family, origin) if kin not in ("", turn.conversation)]
             for listing in listings:
                 listed[listing][turn.conversation.encode()] = turn.time
         for conversation, added in totals.items():
@@ -132,34 +151,35 @@ class Fleet:
 
     async def conversations(self, listing: Listing, skip: int, limit: int) -> list[Conversation]:
         """Most recent first."""
-        await self.flush()
+        await self._catch_up()
         (ids,) = await self._backend.run(op.Top(listing.key, skip, limit))
-        tables = await self._backend.run(*(op.GetTable(key("c", one)) for one in ids))
+        tables = await self._run(op.GetTable(key("c", one)) for one in ids)
         return [
             Conversation(one.decode(), _totals(table), table.get(b"=first", b"").decode(), table[b"=latest"].decode())
             for one, table in zip(ids, tables, strict=True)
             if b"=latest" in table
         ]
 
-    async def releases(self, limit: int = 200) -> list[Release]:
+    async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
         """Most recently seen first."""
-        await self.flush()
-        (names,) = await self._backend.run(op.Top(key("releases"), 0, limit))
-        tables = await self._backend.run(*(op.GetTable(key("r", name)) for name in names))
-        return [_release(name, table) for name, table in zip(names, tables, strict=True) if b"=last" in table]
+        await self._catch_up()
+        (names,) = await self._backend.run(op.Top(key("releases"), 0, _RELEASES))
+        names = [name for name in names if not agent or name.startswith(utf8(f"{agent}\n"))][:limit]
+        tables = await self._run(op.GetTable(key("r", name)) for name in names)
+        stored = [(name, table) for name, table in zip(names, tables, strict=True) if b"=last" in table]
+        return await asyncio.to_thread(lambda: [_release(*one) for one in stored])
 
-    async def details(self, releases: list[Release]) -> list[tuple[list[Layout], list[Finding]]]:
-        """For each release, its openings and its review findings."""
+    async def details(self, releases: list[Release]) -> list[Details]:
         names = [(one.agent, one.release) for one in releases]
-        openings = await self._backend.run(*(op.GetTable(key("p", *name)) for name in names))
-        reviews = await self._backend.run(*(op.Top(key("v", *name), 0, _REVIEWS) for name in names))
-        return [
-            (
-                [msgspec.msgpack.decode(one, type=Layout) for one in table.values()],
-                list({f.kind: f for f in (msgspec.msgpack.decode(one, type=Finding) for one in found)}.values()),
-            )
-            for table, found in zip(openings, reviews, strict=True)
-        ]
+        openings = await self._run(op.GetTable(key("p", *name)) for name in names)
+        reviews = await self._run(op.Top(key("v", *name), 0, _REVIEWS) for name in names)
+        return await asyncio.to_thread(lambda: list(map(_details, openings, reviews)))
+
+
+def _details(openings: dict[bytes, bytes], reviews: list[bytes]) -> Details:
+    findings = (msgspec.msgpack.decode(one, type=Finding) for one in reviews)
+    layouts = [msgspec.msgpack.decode(one, type=Layout) for one in openings.values()]
+    return Details(layouts, list({finding.kind: finding for finding in findings}.values()))
 
 
 # In a release's table, "turns" is a total, "bust tools added/turns" a problem's total, and "=last" a plain value.

@@ -1,0 +1,1 @@
+"""The page, the admin port and the demo."""

@@ -1,0 +1,74 @@
+"""Which characters are highlighted, and how figures are put into words."""
+
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prefixwatch import _wording
+from prefixwatch._core.changes import Cause
+from prefixwatch._core.excerpt import excerpts, split_excerpts
+from prefixwatch._core.turn import Rule, Verdict
+from prefixwatch._page.diff import stretches
+
+FILLER = " and the rest of a long prompt follows here." * 10
+
+
+def highlighted(old, new):
+    return [tuple(one) for one in stretches(*excerpts(old, new)) if one.changed]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        ("It is 09:41:07.", "It is 09:41:52.", [("07", "52")]),
+        ("cancel_order", "change_order", [("cancel_order", "change_order")]),
+        ("Rules.\nWhen late", "Rules.\nBe kind.\nWhen late", [("", r"Be kind.\n")]),
+        ("a b", "a  b", [("", " ")]),
+        ("a b", "a\u00a0b", [(" ", r"\xa0")]),
+        ("今天是星期一。", "今天是星期二。", [("一", "二")]),
+        (
+            "Monday, in the old town of Bergen",
+            "Friday, in the old town of Turku",
+            [("Monday", "Friday"), ("Bergen", "Turku")],
+        ),
+        (f"Be brief.{FILLER}A", f"Be very brief.{FILLER}B", [("", "very ")]),
+        ("", "all new", [("", "all new")]),
+    ],
+)
+def test_only_what_changed_is_highlighted(old, new, changes):
+    assert highlighted(old, new) == changes
+
+
+@given(*[st.text("ab \\n1<", max_size=60)] * 2)
+def test_highlighting_neither_drops_nor_invents_a_character(before, after):
+    assert ["".join(side) for side in split_excerpts(before, after)] == [before, after]
+    cut = stretches(before, after)
+    assert ("".join(one.before for one in cut), "".join(one.after for one in cut)) == (before, after)
+    assert any(one.changed for one in cut) == (before != after)
+
+
+def test_an_excerpt_is_short_however_long_the_text():
+    before, after = excerpts("x" * 10**6 + "1" + "y" * 10**6, "x" * 10**6 + "2" + "y" * 10**6)
+    assert (before, after) == tuple(f"…{'x' * 40}{digit}{'y' * 40}…" for digit in "12")
+
+
+def test_rounding_hides_neither_a_loss_nor_a_bust():
+    amounts = (None, 0, 0.00002, 0.0042, 0.027, 0.431, 1234.5)
+    assert list(map(_wording.dollars, amounts)) == [
+        "unknown",
+        "$0.00",
+        "<$0.0001",
+        "$0.0042",
+        "$0.027",
+        "$0.43",
+        "$1,234.50",
+    ]
+    assert list(map(_wording.percent, (None, 0, 0.5, 0.99999, 1))) == ["unknown", "0%", "50%", "99.9%", "100%"]
+
+
+def test_every_verdict_cause_and_rule_has_its_words():
+    assert set(_wording.VERDICT_MEANINGS) == set(_wording.VERDICT_STYLES) == set(get_args(Verdict))
+    assert all("tools" in _wording.change_title("tools", cause) for cause in get_args(Cause))
+    assert all(_wording.rule_title(rule) and _wording.rule_fix(rule) for rule in get_args(Rule))
