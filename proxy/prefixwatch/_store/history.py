@@ -4,6 +4,7 @@ Turns form an append-only tree, and everything about a turn follows from its par
 locks. A conversation's records share one key and its layouts another, and both live as long as it is in use.
 """
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -89,7 +90,7 @@ class History:
     async def conversation(self, conversation: str) -> list[Turn]:
         (fields,) = await self.backend.run(op.GetTable(key("t", conversation)))
         turns = (_TURN.decode(encoded).turn for name, encoded in fields.items() if not name.startswith(_CARRIED_ON))
-        return sorted(turns, key=lambda turn: turn.time)
+        return await asyncio.to_thread(lambda: sorted(turns, key=lambda turn: turn.time))  # there may be thousands
 
     def lacks_text(self, item: Item) -> bool:
         return item.chars > 0 and item.digest not in self._written

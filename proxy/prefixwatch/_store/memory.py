@@ -61,7 +61,8 @@ class MemoryBackend:
                 return self._rank(operation)
             case op.Top(key, skip, count):
                 scores = self._table(key)
-                return heapq.nlargest(skip + count, scores, key=scores.__getitem__)[skip:]
+                # Members come in nearly in order, which is the best case for a sort and the worst for a heap.
+                return sorted(scores, key=scores.__getitem__, reverse=True)[skip : skip + count]
             case op.Hold():
                 return self._hold(operation)
         assert_never(operation)
