@@ -1,10 +1,17 @@
 import os
-from contextlib import ExitStack
+import re
+from contextlib import AsyncExitStack, ExitStack
 
+import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from prefixwatch._config import ANY_PORT, Config
+from prefixwatch._server.proxy import running
+from tests.support.delivery import Engine
+from tests.support.provider import Provider
 from tests.support.servers import RedisServer, Served
+from tests.support.wires import WIRES
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -15,9 +22,7 @@ def _own_environment():
     """The developer's own settings, keys and proxies reach no test."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.upper().startswith(("PREFIXWATCH_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")):
-                patch.delenv(name)
-            elif name.upper().endswith("_PROXY"):
+            if re.search("^(PREFIXWATCH|OPENAI|ANTHROPIC|GOOGLE|GEMINI)_|_PROXY$", name.upper()):
                 patch.delenv(name)
         yield
 
@@ -33,3 +38,42 @@ def serve(tmp_path):
     """Starts `prefixwatch serve` processes, which end with the test."""
     with ExitStack() as stack:
         yield lambda *flags, **settings: stack.enter_context(Served(tmp_path, *flags, **settings))
+
+
+@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+async def engine():
+    async with Engine() as started:
+        yield started
+
+
+@pytest.fixture
+def provider():
+    with Provider() as started:
+        yield started
+
+
+@pytest.fixture
+async def start_proxy(provider):
+    """Starts proxies within the test's own process, in front of `provider` unless told otherwise."""
+    async with AsyncExitStack() as stack:
+
+        async def start(**settings):
+            ports = {"listen": ANY_PORT, "admin": ANY_PORT, "network": {"drain_seconds": 0}}
+            config = Config.model_validate({"upstream": provider.url, **ports, **settings})
+            return await stack.enter_async_context(running(config))
+
+        yield start
+
+
+@pytest.fixture
+async def client():
+    """An HTTP client that adds no header and decodes nothing."""
+    unsent = ("User-Agent", "Accept", "Accept-Encoding", "Content-Type")
+    options = {"skip_auto_headers": unsent, "auto_decompress": False, "cookie_jar": aiohttp.DummyCookieJar()}
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **options) as session:
+        yield session

@@ -21,6 +21,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+from redis import RedisError
+from redis.asyncio import ConnectionPool
 
 from prefixwatch._core.caches import ProfileName
 from prefixwatch._core.items import Section
@@ -72,11 +74,10 @@ def http_url(value: str) -> str:
 
 
 def _redis_url(value: SecretStr) -> SecretStr:
-    url = urlsplit(value.get_secret_value())
-    if url.scheme not in ("redis", "rediss", "unix") or not re.fullmatch(
-        r"[^:]*(:\d*)?|\[.*", url.netloc.split("@")[-1]
-    ):
-        raise ValueError("expected a URL such as redis://host:6379")
+    try:
+        ConnectionPool.from_url(value.get_secret_value()).make_connection()  # connects to nothing
+    except (ValueError, TypeError, RedisError):  # their messages may quote the password
+        raise ValueError("expected a URL such as redis://host:6379") from None
     return value
 
 

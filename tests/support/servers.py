@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import ExitStack
+from itertools import chain
 from urllib.request import urlopen
 
 import redis
@@ -26,6 +27,17 @@ class RedisServer(ExitStack):
         self.process = self.enter_context(started(*command, port=self.port))
         return self
 
+    def contents(self):
+        """Every key, field and value, run together."""
+        reads = {b"string": ("GET",), b"hash": ("HGETALL",), b"zset": ("ZRANGE", 0, -1)}
+        found = []
+        for key in self.client.scan_iter():
+            command, *rest = reads.get(self.client.type(key), ("GET",))
+            value = self.client.execute_command(command, key, *rest) or b""
+            parts = chain(*value.items()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+            found += [key, *parts]
+        return b"\n".join(found)
+
 
 class Served(ExitStack):
     """`prefixwatch serve` on free ports. `settings` are environment variables without their prefix."""
@@ -47,6 +59,15 @@ class Served(ExitStack):
     @property
     def output(self):
         return self._output.read_text()
+
+    def logged(self, turns):
+        """The turns in the log, once there are this many."""
+
+        def found():
+            return [json.loads(line) for line in self.output.split("\n")[:-1] if line.startswith('{"id"')]
+
+        eventually(lambda: len(found()) >= turns)
+        return found()
 
     def get(self, path):
         with urlopen(self.admin_url + path) as reply:

@@ -39,14 +39,12 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
                     sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
             if baseline:
                 await _compare(watch, config, baseline, report)
+        if not report.judged:
+            raise SetupError("no turn could be judged: each body is unreadable, or the provider holds its history")
         if not as_json:
             report.print(console())
         elif baseline:
             report.print_comparison(console(stderr=True))
-        if not report.judged:
-            raise SetupError(
-                "no turn could be judged: every body is unreadable, or its history is held by the provider"
-            )
         return int(report.failed)
 
     return run_to_end(main())

@@ -31,7 +31,12 @@ def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...
                     variable: f"{proxy.url}/{name}" for variable, name, _ in BASE_URL_VARIABLES if variable in inherited
                 }
             urls |= {old: urls[new] for old, new in _ALSO_READ.items() if old in os.environ}
-            status = await _run_command(command, urls)
+            try:
+                process = await asyncio.create_subprocess_exec(*command, env=os.environ | urls)
+            except OSError as error:
+                console(stderr=True).print(f"prefixwatch: cannot run {command[0]!r}: {error.strerror}")
+                return 127 if isinstance(error, FileNotFoundError) else 126
+            status = await _status_of(process)
         report.print(console(stderr=True))
         if not fail_on_bust or status:
             return status
@@ -53,13 +58,7 @@ def _through(config: Config, inherited: dict[str, str]) -> Config:
     return config.model_copy(update={"upstreams": upstreams})
 
 
-async def _run_command(command: tuple[str, ...], variables: dict[str, str]) -> int:
-    try:
-        process = await asyncio.create_subprocess_exec(*command, env=os.environ | variables)
-    except OSError as error:
-        console(stderr=True).print(f"prefixwatch: cannot run {command[0]!r}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
-
+async def _status_of(process: asyncio.subprocess.Process) -> int:
     def pass_on(number: int, _: object) -> None:
         with suppress(ProcessLookupError):
             process.send_signal(number)

@@ -92,6 +92,10 @@ class Ending(Struct, frozen=True):
             found.append(keys.make(b"reply", context, lead.shape))
         return found
 
+    def blind_keys(self, keys: Keys) -> list[bytes]:
+        """For a first turn whose reply was never seen: nothing but its last input can lead to it."""
+        return [keys.make(b"after", self.last_input.steady)] if self.last_input and not self.last_reply else []
+
 
 def lead_of(reply: Iterable[Item]) -> Item | None:
     """The item by which a reply is known. Reasoning will not do: clients drop it."""
@@ -126,7 +130,8 @@ class Search:
         keys = [self.keys.prompt(self.ending.prompt), *(self.keys.prompt(self.digest(end)) for end in ends)]
         for number in range(len(self.replies))[-_REPLIES_SEARCHED:]:
             run = self.replies[number]
-            keys += self._ending(number, run.start).keys(self.keys, self.reply(run))
+            ending = self._ending(number, run.start)
+            keys += ending.keys(self.keys, self.reply(run)) + ending.blind_keys(self.keys)
         return list(dict.fromkeys(keys + self.keys.latest(self.prompt)))
 
     def repeats(self, known: Known) -> bool:
@@ -144,7 +149,8 @@ class Search:
             if _find_reply(trace.reply, self.reply(run)) is not None:
                 return Candidate(known, self._start_of(trace.reply, run), same_thread, True, False)
         # A client that rewrites replies plainly goes on from a turn when it holds one reply more than that did.
-        plainly = len(self.replies) == trace.replies + 1 and (trace.replies or trace.thread) and not known.carried_on
+        placed = trace.replies or trace.thread or not trace.reply
+        plainly = placed and len(self.replies) == trace.replies + 1 and not known.carried_on
         return Candidate(known, self.replies[-1].start, True, False, False) if plainly and same_thread else None
 
     def _start_of(self, reply: Sequence[Item], run: range) -> int:
@@ -201,6 +207,8 @@ def corroborated(candidate: Candidate, old: Layout, new: Layout) -> bool:
     kept = [item for item in history if item.steady in held]
     if not candidate.holds_reply and any(item.role == "model" and item.steady not in held for item in history):
         return False
+    if not trace.reply and len(kept) == len(history):
+        return True  # its reply was never seen, and all else agrees
     # A greeting and a stock answer are common to many conversations.
     distinctive = telling or sum(item.chars for item in (*kept, *trace.reply)) >= _TELLING_CHARS // 2
     return distinctive and 2 * len(kept) >= len(history)

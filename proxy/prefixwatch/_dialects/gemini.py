@@ -159,7 +159,9 @@ class Gemini(Dialect):
 
     def result_content(self, message: Json, pointer: str) -> str:
         part = message["parts"] if pointer == "/parts" else message["parts"][int(pointer.rpartition("/")[2])]
-        return f"{pointer}/{'functionResponse' if 'functionResponse' in part else 'function_response'}/response"
+        field = "functionResponse" if "functionResponse" in part else "function_response"
+        key = _only_text(part[field].get("response"))
+        return f"{pointer}/{field}/response" + (f"/{key}" if key.isascii() and key.isidentifier() else "")
 
     def replace_text(self, content: Any, text: str) -> Any:
-        return {_only_text(content) or "output": text}
+        return text if isinstance(content, str) else {_only_text(content) or "output": text}

@@ -185,6 +185,8 @@ class Exchange:
     def _index(self, filing: Filing, reply: Reply) -> dict[bytes, str]:
         keys = filing.keys
         own = [*filing.ending.keys(keys, filing.trace.reply), *filing.latest_keys]
+        if not filing.trace.reply and (self.turn.status or 200) < 300:
+            own += filing.ending.blind_keys(keys)
         if reply.id and filing.stored:
             own.append(keys.reply_id(reply.id))
         index = dict.fromkeys(own, self.turn.id)

@@ -8,6 +8,7 @@ from prefixwatch._core.excerpt import difference, excerpt
 from prefixwatch._core.lineage import Keys
 from prefixwatch._core.loss import Scale
 from prefixwatch._core.openings import Family, opening_of, spot
+from prefixwatch._core.prompt import Layout
 from prefixwatch._core.rules import Policy
 from prefixwatch._core.text import utf8
 from prefixwatch._core.turn import Change, Opening, Turn
@@ -32,7 +33,7 @@ class Explainer(Struct, frozen=True):
             turn.changes = [await self._change(found, scale) for found, _ in listed]
         deployed = judgement.parent is not None and judgement.parent.turn.release != turn.release
         if turn.verdict == "new" or deployed:
-            await self._compare_opening(turn, scale, keys)
+            await self._compare_opening(turn, judgement, scale, keys)
         if policy.rules.review_action == "warn":
             large = policy.unreviewed(prompt)
             if unconfirmed := self.history.unconfirmed(turn.agent, large):
@@ -57,25 +58,32 @@ class Explainer(Struct, frozen=True):
 
         return await aside(len(old) + (found.new.chars if found.new else 0) > 8 * HEAVY_CHARS, compare)
 
-    async def _compare_opening(self, turn: Turn, scale: Scale, keys: Keys) -> None:
+    async def _compare_opening(self, turn: Turn, judgement: Judgement, scale: Scale, keys: Keys) -> None:
         opening = opening_of(scale.prompt)
         items = opening.items[opening.starts[0] :]
         if not items:
             return
-        kind = keys.hasher.hash(*(item.steady for item in items), size=8)
-        name = keys.make(b"opening", utf8(f"{turn.agent}\n{turn.release}\n{turn.model}"), kind)
+        kind, name = _family_of(turn, opening, keys)
         digest = keys.hasher.hash(*(item.digest for item in items), size=8)
         self.fleet.add_opening(turn, kind, opening)
         earlier = await self.history.family(name)
         family = earlier.after(opening, digest) if earlier else Family(opening, [digest])
         await self.history.keep_family(name, family)
-        if turn.verdict == "bust" and family.volatile:
+        if turn.verdict == "bust" and family.volatile and not await self._was_volatile(judgement, keys):
             turn.pattern = "repeated"  # a canary sees few conversations twice, but every one of them breaks on it
         if turn.verdict == "new" and earlier:
             turn.opening = Opening(shared=not family.unshared)
             if family.volatile and (found := spot(earlier.latest, opening)):
                 size = scale.size_of(len(opening.items))
                 turn.opening.change = await self._change(found, replace(scale, old_size=size))
+
+    async def _was_volatile(self, judgement: Judgement, keys: Keys) -> bool:
+        """Whether the parent's release had volatile openings too, as an agent with a start time in its prompt does."""
+        if not (judgement.parent and judgement.old):
+            return False
+        _, name = _family_of(judgement.parent.turn, opening_of(judgement.old), keys)
+        family = await self.history.family(name)
+        return family is not None and family.volatile
 
     async def _keep_texts(self, scale: Scale, delta: Delta) -> None:
         prompt = scale.prompt
@@ -85,3 +93,9 @@ class Explainer(Struct, frozen=True):
             await self.history.keep_texts(
                 await aside(sum(wanted.values()) > 8 * HEAVY_CHARS, lambda: prompt.texts(wanted))
             )
+
+
+def _family_of(turn: Turn, opening: Layout, keys: Keys) -> tuple[bytes, bytes]:
+    """A digest of the opening without its volatile values, and the name that its family is stored under."""
+    kind = keys.hasher.hash(*(item.steady for item in opening.items[opening.starts[0] :]), size=8)
+    return kind, keys.make(b"opening", utf8(f"{turn.agent}\n{turn.release}\n{turn.model}"), kind)

@@ -141,7 +141,8 @@ class Relay:
         sent, exchange.sent = exchange.sent or b"", None
         if self._recorder:
             secrets = [credential.rpartition(" ")[2] for credential in _credentials(request)]
-            recorded = Recorded(now, "POST", target, headers, sent, upstream=route.name)
+            names = {"x-prefixwatch-agent": exchange.turn.agent, "x-prefixwatch-release": exchange.turn.release}
+            recorded = Recorded(now, "POST", target, headers | names, sent, upstream=route.name)
             exchange.copy_reply_to(partial(self._recorder.append, recorded, secrets))
         return exchange, SentOnce(sent if exchange.rewritten else body, lease.close)
 
@@ -155,7 +156,7 @@ class Relay:
                 response.headers.update(exchange.headers())
                 exchange.reply_began(upstream.status, upstream.headers)
             await response.prepare(request)
-            with self._upstreams.ending_on_silence(upstream.content):
+            with self._upstreams.ending_on_silence(upstream.content, lambda: request.protocol.writing_paused):
                 whole = await self._pump(upstream.content, response, exchange)
             if not whole and request.transport:
                 if exchange:

@@ -89,14 +89,17 @@ class Upstreams:
             return await request()
 
     @contextmanager
-    def ending_on_silence(self, source: aiohttp.StreamReader) -> Iterator[None]:
-        """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk."""
+    def ending_on_silence(self, source: aiohttp.StreamReader, held_back: Callable[[], bool]) -> Iterator[None]:
+        """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk.
+
+        While `held_back`, a slow client is the reason for the silence.
+        """
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
         def look(seen: int, silent: int) -> None:
             nonlocal timer
-            silent = silent + 1 if source.total_bytes == seen else 0
+            silent = silent + 1 if source.total_bytes == seen and not held_back() else 0
             if silent == _LOOKS:
                 source.set_exception(TimeoutError())
             timer = loop.call_later(self._idle_seconds / _LOOKS, look, source.total_bytes, silent)

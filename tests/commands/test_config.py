@@ -1,0 +1,103 @@
+"""Configuration: where it comes from, and what a mistake in it looks like."""
+
+import re
+import socket
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from prefixwatch._config import Config, SetupError, load_config
+from tests.support.servers import PREFIXWATCH
+
+EXAMPLE = Path(__file__).parents[2] / "config" / "prefixwatch.toml"
+
+
+def load(tmp_path, content, **flags):
+    (file := tmp_path / "config.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(file, **flags)
+
+
+def test_the_example_holds_the_defaults():
+    assert load_config(EXAMPLE) == Config()
+
+
+def test_the_example_uncommented_is_valid_and_shows_every_setting():
+    text = re.sub(r"^# (?=\w+ = |\[)", "", EXAMPLE.read_text(), flags=re.MULTILINE)
+    config = Config.model_validate(tomllib.loads(text) | {"network": {}})
+
+    def names(value):
+        if isinstance(value, BaseModel):
+            yield from type(value).model_fields
+            value = [getattr(value, name) for name in type(value).model_fields]
+        for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from names(inner)
+
+    assert [name for name in names(config) if not re.search(rf"\b{name}( =|[].])", text)] == []
+
+
+def test_flags_win_over_the_environment_and_that_over_the_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFIXWATCH_AGENT", "environment")
+    monkeypatch.setenv("PREFIXWATCH_RELEASE", "2")
+    monkeypatch.setenv("PREFIXWATCH_LIMITS__ITEM_MAX_TOKENS", "7")
+    text = 'agent = "file"\nrelease = "1"\n[limits]\nitem_max_tokens = 5\nwindow_tokens = 6'
+    config = load(tmp_path, text, agent="flag", release=None)
+    assert (config.agent, config.release) == ("flag", "2")
+    assert (config.limits.item_max_tokens, config.limits.window_tokens) == (7, 6)
+
+
+def test_a_byte_order_mark_and_crlf_are_fine(tmp_path):
+    assert load(tmp_path, '\ufeffagent = "café"\r\n\r\n[limits]\r\nwindow_tokens = 6').agent == "café"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[limits]\nwindow_token = 5", "limits.window_token: unknown setting"),
+        ("[limits]\nwindow_tokens = 0", "limits.window_tokens: Input should be greater than 0, not 0"),
+        ("[limits]\nwindow_tokens = true", "limits.window_tokens: cannot be true"),
+        ('[limits]\nitem_action = "cut"', "limits.item_action: Input should be 'off', 'warn', 'refuse' or 'truncate'"),
+        ('[limits]\nitem_action = "truncate"\nitem_max_tokens = 5', "needs caps of at least 64 tokens"),
+        ('[limits]\nitem_max_tokens = 5\n[[overrides]]\nlimits.item_action = "truncate"', "at least 64 tokens"),
+        ('listen = "8787"', "listen: expected HOST:PORT, not '8787'"),
+        ('upstream = "api.example.com"', "upstream: expected a URL"),
+        ('upstream = "https://user:hunter2@example.com"', "cannot hold a user name"),
+        ('redis = "http://:hunter2@cache"', "redis: expected a URL such as redis://host:6379"),
+        ('redis = "redis://:hunter2@cache:99999"', "redis: expected a URL such as redis://host:6379"),
+        ('redis = "redis://:hunter2@cache?no_such_option=1"', "redis: expected a URL such as redis://host:6379"),
+        ("[upstreams.local]", "upstreams.local.url: is required"),
+        ('"\\u001b[2J" = 1', r"\x1b[2J: unknown setting"),
+        ("a = \nb = 1", "config.toml: Invalid value (at line 1, column 5)"),
+        ('agent = "café"'.encode("utf-16"), "config.toml: 'utf-8' codec can't decode"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line_without_secrets(tmp_path, text, message):
+    with pytest.raises(SetupError) as raised:
+        load(tmp_path, text)
+    assert message in str(raised.value)
+    assert not re.search("\n|hunter2", str(raised.value))
+
+
+def test_a_mistake_in_the_environment_is_named(monkeypatch):
+    monkeypatch.setenv("PREFIXWATCH_LIMITS__ITEM_MAX", "7")
+    with pytest.raises(SetupError, match=r"limits\.item_max: unknown setting"):
+        load_config()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--listen", "{busy}"), "cannot listen on {busy} (--listen): Address already in use"),
+        (("--config", "missing.toml"), "missing.toml: No such file or directory"),
+        (("--record", "missing/turns.jsonl"), "cannot record to missing/turns.jsonl: No such file or directory"),
+    ],
+)
+def test_serve_stops_with_one_line(tmp_path, flags, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = f"127.0.0.1:{taken.getsockname()[1]}"
+        ports = ("--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0")
+        command = (*PREFIXWATCH, "serve", *ports, *(flag.format(busy=busy) for flag in flags))
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (2, f"prefixwatch: {message.format(busy=busy)}\n")

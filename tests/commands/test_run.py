@@ -1,0 +1,59 @@
+"""`prefixwatch run`."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.servers import PREFIXWATCH
+
+# Two turns, with a system prompt that changes if the first argument says so. The second is the exit status.
+AGENT = """
+import json, os, sys, urllib.request
+messages = [{"role": "user", "content": "Where is my parcel? It should have come on the day before yesterday."}]
+for second in (1, 2 if sys.argv[1] == "clock" else 1):
+    system = {"role": "system", "content": f"It is 09:41:0{second}. " + "Be kind. " * 900}
+    body = json.dumps({"model": "gpt-4.1", "messages": [system, *messages]}).encode()
+    urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read()
+    messages += [{"role": "assistant", "content": "It is on its way."}, {"role": "user", "content": "Thanks."}]
+print("the agent's own output")
+sys.exit(int(sys.argv[2]))
+"""
+
+
+@pytest.fixture
+def run(provider):
+    def run(*arguments):
+        # Every upstream is the test's own, so that nothing can leave this machine.
+        urls = {"OPENAI_BASE_URL": "/gateway/v1", "ANTHROPIC_BASE_URL": "", "GOOGLE_GEMINI_BASE_URL": ""}
+        variables = os.environ | {name: provider.url + path for name, path in urls.items()}
+        return subprocess.run((*PREFIXWATCH, "run", *arguments), env=variables, capture_output=True, text=True)
+
+    return run
+
+
+def test_an_existing_base_url_becomes_the_upstream_and_the_report_follows_the_command(run, provider):
+    done = run("--", sys.executable, "-c", AGENT, "clock", "0")
+    assert (done.returncode, done.stdout) == (0, "the agent's own output\n")
+    assert done.stderr.startswith("2 turns in 1 conversation: 1 new, 1 bust\n")
+    assert "Fix: Move the clock" in done.stderr
+    assert [one.target for one in provider.received] == ["/gateway/v1/chat/completions"] * 2
+
+
+@pytest.mark.parametrize(("habit", "own_status", "status"), [("steady", 0, 0), ("clock", 0, 1), ("clock", 7, 7)])
+def test_fail_on_bust(run, habit, own_status, status):
+    assert run("--fail-on-bust", "--", sys.executable, "-c", AGENT, habit, str(own_status)).returncode == status
+
+
+def test_a_command_that_sends_nothing_is_no_pass(run):
+    done = run("--fail-on-bust", "--", sys.executable, "-c", "")
+    assert (done.returncode, done.stderr) == (2, "prefixwatch: no turns went through the proxy.\n")
+
+
+def test_a_missing_command_is_named(run):
+    done = run("--", "no-such-program")
+    assert (done.returncode, done.stderr) == (
+        127,
+        "prefixwatch: cannot run 'no-such-program': No such file or directory\n",
+    )

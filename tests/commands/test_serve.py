@@ -1,0 +1,62 @@
+"""What `serve` prints, logs and records."""
+
+import json
+import os
+import pty
+import stat
+import subprocess
+
+from tests.support.agent import Agent, picked
+from tests.support.delivery import Remote
+from tests.support.programs import free_port, started
+from tests.support.servers import PREFIXWATCH
+from tests.support.wires import ANTHROPIC, WIRES, Said, User
+
+
+def test_it_starts_with_the_base_urls_to_use_and_any_warning(serve):
+    proxy = serve(limits__item_action="truncate")
+    for line in ("OPENAI_BASE_URL={}/openai/v1", "ANTHROPIC_BASE_URL={}/anthropic", "GOOGLE_GEMINI_BASE_URL={}/gemini"):
+        assert f"export {line.format(proxy.url)}\n" in proxy.output
+    assert "changing a cap re-cuts them in live conversations" in proxy.output
+
+
+async def test_on_a_terminal_a_turn_is_one_readable_line_and_users_text_stays_text(provider, client):
+    screen, terminal = pty.openpty()
+    port = free_port()
+    flags = ("--upstream", provider.url, "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0")
+    agent = Agent(ANTHROPIC, None)
+    agent.tools[0] |= {"name": "[red]x\x1b]0;title\x07", "description": "word " * 1100}
+    agent.history.append(User("Hello."))
+    sent = agent.exchange(Said("Hello."))
+    headers = provider.script(sent.status, sent.content_type, sent.reply) | {"x-prefixwatch-agent": "[bold]bot"}
+    with started(*PREFIXWATCH, "serve", *flags, port=port, stdout=terminal, env=os.environ | {"TERM": "dumb"}):
+        await client.post(f"http://127.0.0.1:{port}{sent.path}", data=sent.body, headers=headers)
+        with os.fdopen(screen) as lines:
+            line = lines.readline()
+    os.close(terminal)
+    assert line.split()[1:4] == ["new", "[bold]bot", "unknown"]
+    assert r"`[red]x\x1b]0;title\x07`" in line
+    assert "\x1b" not in line
+
+
+async def test_a_private_recording_gives_the_verdicts_that_the_proxy_gave(serve, provider, tmp_path):
+    recording = tmp_path / "turns.jsonl"
+    proxy = serve("--upstream", provider.url, "--record", recording, "--agent", "bot", "--release", "7")
+    for wire in WIRES:
+        agent = Agent(wire, Remote(provider, proxy), stream=True)
+        await agent.read("naïve 世界")
+        agent.tools.reverse()
+        await agent.ask(read=0)
+    live = proxy.logged(12)
+    proxy.process.terminate()
+    proxy.process.wait()
+
+    assert stat.S_IMODE(recording.stat().st_mode) == 0o600
+    last = json.loads(recording.read_text().splitlines()[-1])
+    assert (last["body"], last["response"]["body"]) == (json.loads(agent.last.body), agent.last.reply.decode())
+    checked = subprocess.run((*PREFIXWATCH, "check", "--json", recording), capture_output=True)
+    facts = ("agent", "release", "verdict", "path", "outcome", "hit_streak", "tokens", "lost_usd")
+    assert [picked(json.loads(line), *facts) for line in checked.stdout.splitlines()] == [
+        picked(turn, *facts) for turn in live
+    ]
+    assert [turn["verdict"] for turn in live] == ["new", "append", "bust"] * 4

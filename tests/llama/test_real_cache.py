@@ -1,0 +1,84 @@
+"""Against a real prompt cache, whose tokenizer is not ours. Opt in with LLAMA_MODEL: see docs/accuracy.md."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+from statistics import quantiles
+from urllib.request import urlopen
+
+import pytest
+
+from tests.support.programs import eventually, free_port, started
+
+pytestmark = pytest.mark.skipif("LLAMA_MODEL" not in os.environ, reason="set LLAMA_MODEL to run against llama.cpp")
+
+LIBRARY = Path(os.__file__).parent
+CODE = [(LIBRARY / name).read_text() for name in ("shlex.py", "heapq.py", "sched.py", "netrc.py")]
+PROSE = (LIBRARY / "pydoc_data" / "topics.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def llama():
+    port, template = free_port(), Path(__file__).with_name("tools.jinja")
+    flags = ("--host", "127.0.0.1", "--port", port, "--offline", "--no-ui", "-c", 8192, "-np", 1, "--cache-ram", 0)
+    program = shutil.which("llama-server") or pytest.fail("micromamba install -c conda-forge 'llama.cpp=*=cpu*'")
+    with started(program, "-m", os.environ["LLAMA_MODEL"], *flags, "--chat-template-file", template, port=port):
+        eventually(lambda: urlopen(f"http://127.0.0.1:{port}/health").close() or True)
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+async def ask(llama, start_proxy, client):
+    """Adds a question and its answer to a list of messages, and returns the turn."""
+    proxy = await start_proxy(upstream=llama, cache_profile="llama.cpp")
+
+    async def ask(messages, question):
+        messages.append({"role": "user", "content": question})
+        body = {"model": "smol", "messages": messages, "max_tokens": 6, "temperature": 0}
+        headers = {"x-prefixwatch-conversation": str(id(messages))}
+        reply = await client.post(f"{proxy.url}/v1/chat/completions", json=body, headers=headers)
+        messages.append({"role": "assistant", "content": (await reply.json())["choices"][0]["message"]["content"]})
+        return await (await client.get(f"{proxy.admin_url}/api/turns/{reply.headers['x-prefixwatch-turn']}")).json()
+
+    return ask
+
+
+async def test_a_stable_conversation_hits_and_a_timestamp_busts(ask):
+    messages = [{"role": "system", "content": f"It is 09:41:07. You review this code:\n{CODE[1][:3000]}"}]
+    turns = [await ask(messages, f"Question {number}: what does it do?") for number in range(5)]
+    assert [turn["hit_streak"] for turn in turns] == [0, 1, 2, 3, 4]
+    messages[0]["content"] = messages[0]["content"].replace("09:41:07", "09:41:52")
+    turn = await ask(messages, "And now?")
+    print(*(f"read {one['tokens']['cache_read']} of {one['tokens']['input']}." for one in (turns[-1], turn)))
+    assert (turn["verdict"], turn["cause"], turn["outcome"], turn["hit_streak"]) == ("bust", "volatile", "miss", 0)
+    assert turn["tokens"]["cache_read"] < 0.05 * turn["tokens"]["input"]
+
+
+@pytest.mark.parametrize("where", [0, 3, 7], ids=["start", "middle", "end"])
+async def test_predicted_lost_tokens_are_within_a_tenth(ask, where):
+    messages = [{"role": "system", "content": CODE[0][1000:1900]}]
+    for text in CODE:
+        before = await ask(messages, text[2000:2900])
+    text = messages[where]["content"]
+    messages[where]["content"] = f"{text[:200]} changed {text[200:]}"
+    turn = await ask(messages, "Go on.")
+    predicted, real = turn["changes"][0]["lost_tokens"], before["tokens"]["input"] - turn["tokens"]["cache_read"]
+    print(f"predicted {predicted}, the server lost {real}: {predicted / real - 1:+.1%}")
+    assert predicted == pytest.approx(real, rel=0.1)
+
+
+async def test_the_window_count_is_within_two_percent_on_continuing_turns(ask):
+    """Each turn adds 100 to 1,000 characters of code or prose to a prompt of 1,000 to 4,000 tokens."""
+    choose, errors = random.Random(1), []
+    for opening in CODE[:3]:
+        messages = [{"role": "system", "content": opening[:3500]}]
+        await ask(messages, "Read on.")
+        for _ in range(20):
+            source = choose.choice([PROSE, *CODE])
+            start = choose.randrange(len(source) - 1000)
+            tokens = (await ask(messages, source[start : start + choose.randint(100, 1000)]))["tokens"]
+            errors.append(abs(tokens["estimated"] / tokens["input"] - 1))
+    p50, p95 = (quantiles(errors, n=20, method="inclusive")[at] for at in (9, 18))
+    print(f"{len(errors)} turns: p50 {p50:.2%}, p95 {p95:.2%}, worst {max(errors):.2%}")
+    assert p95 <= 0.02

@@ -1,0 +1,85 @@
+"""Reading a copy of a reply."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prefixwatch._dialects import dialect_of
+from prefixwatch._dialects.stream import MAX_PENDING_BYTES, ReplyReader
+from tests.support.wires import ANTHROPIC, CHAT, RESPONSES, Call, Said, Usage, sse
+
+USAGE = Usage(input=2000, read=1500, output=7)
+REPLIES = [Said("naïve 世界 🙂\n\ndata: [DONE] message_stop"), Call("read_file", {"path": "世界.py"}, "call_1")]
+
+
+def reader_for(wire, content_type="text/event-stream"):
+    return ReplyReader(dialect_of("POST", wire.path("m", False)).parser(), content_type)
+
+
+def read(wire, *chunks, **options):
+    """What was read, and whether the reader knew the end when it came."""
+    reader = reader_for(wire, **options)
+    ended = [reader.feed(chunk) for chunk in chunks][-1]
+    reply = reader.close()
+    return [(block.kind, block.text) for block in reply.blocks], reply.usage, reply.complete, ended
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("entry", REPLIES, ids=["text", "call"])
+def test_a_stream_reads_as_the_whole_reply_does_at_every_split_point(wire, entry, newline):
+    blocks, usage, complete, _ = read(wire, json.dumps(wire.reply(entry, USAGE)).encode(), content_type="json")
+    assert (len(blocks), usage.input, usage.cache_read, usage.output, complete) == (1, 2000, 1500, 7, True)
+    stream = wire.stream(entry, USAGE).replace(b"\n", newline)
+    for at in range(len(stream)):
+        assert read(wire, stream[:at], stream[at:]) == (blocks, usage, True, True)
+    assert read(wire, *(bytes([byte]) for byte in stream)) == (blocks, usage, True, True)
+
+
+@given(text=st.text(min_size=1), repeats=st.sampled_from([1, 3000]), cuts=st.lists(st.floats(0, 1), max_size=6))
+def test_any_text_in_any_pieces_reads_the_same(wire, text, repeats, cuts):
+    stream = wire.stream(Said(text * repeats), USAGE)
+    edges = [0, *sorted(int(cut * len(stream)) for cut in cuts), len(stream)]
+    blocks, usage, complete, ended = read(wire, *(stream[a:b] for a, b in pairwise(edges)))
+    assert (blocks, usage.input, complete, ended) == ([("text", text * repeats)], 2000, True, True)
+
+
+@given(chunks=st.lists(st.binary() | st.sampled_from([b"data: ", b"\n\n", b"{", b"[" * 5000]), min_size=1))
+def test_arbitrary_bytes_are_no_reply(wire, chunks):
+    blocks, usage, complete, _ = read(wire, *chunks)
+    assert (blocks, usage.input, complete) == ([], None, False)
+
+
+def test_a_stream_cut_short_is_incomplete(wire):
+    stream = wire.stream(Said("Hello there."), USAGE)
+    assert read(wire, stream[: stream.index(b"\n\n") + 10])[2:] == (False, False)
+
+
+def test_a_broken_event_costs_only_itself(wire):
+    assert read(wire, b"data: {oops\n\n", wire.stream(Said("Hello."), USAGE))[0] == [("text", "Hello.")]
+
+
+def test_an_endless_event_is_not_held():
+    reader = reader_for(RESPONSES)
+    for _ in range(MAX_PENDING_BYTES // 2**20 + 1):
+        reader.feed(b"x" * 2**20)
+    assert reader.pending == 0
+
+
+def test_the_final_split_of_the_usage_wins():
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 8834}}}
+    delta = {"type": "message_delta", "usage": {"input_tokens": 18, "cache_read_input_tokens": 8831}}
+    usage = read(ANTHROPIC, sse(start, delta, {"type": "message_stop"}))[1]
+    assert (usage.input, usage.cache_read) == (8849, 8831)
+
+
+@pytest.mark.parametrize(
+    "figures",
+    [{"usage": {"prompt_tokens": 100, "prompt_cache_hit_tokens": 64}}, {"timings": {"cache_n": 64, "prompt_n": 36}}],
+    ids=["DeepSeek", "llama.cpp"],
+)
+def test_vendors_own_cache_figures_are_read(figures):
+    usage = read(CHAT, sse({"choices": [], **figures}))[1]
+    assert (usage.input, usage.cache_read) == (100, 64)

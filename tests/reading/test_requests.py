@@ -1,0 +1,125 @@
+"""Reading a request: which paths are turns, what need not be read twice, and what is out of bounds."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from prefixwatch._core import fingerprint
+from prefixwatch._core.caches import PROFILES
+from prefixwatch._core.clients import identify
+from prefixwatch._core.fingerprint import Fingerprinter
+from prefixwatch._dialects import bounds, dialect_of
+from prefixwatch._dialects.body import Unreadable
+from prefixwatch._dialects.request import PromptReader
+from tests.support.agent import Agent, prose
+from tests.support.wires import CHAT, Result, User, call
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("/v1/responses", "responses"),
+        ("/backend-api/codex/responses", "responses"),
+        ("/api/v1/chat/completions", "chat"),
+        ("/openai/deployments/prod/chat/completions", "chat"),
+        ("/v1/messages", "anthropic"),
+        ("/v1/projects/p/publishers/anthropic/models/claude-sonnet-4-6:streamRawPredict", "anthropic"),
+        ("/v1beta/models/gemini-2.5-pro:streamGenerateContent", "gemini"),
+        ("/v1/messages/count_tokens", None),
+        ("/v1/responses/input_tokens", None),
+        ("/v1beta/models/gemini-2.5-pro:countTokens", None),
+        ("/v1/threads/t/messages", None),
+        ("/v1/embeddings", None),
+    ],
+)
+def test_which_paths_are_turns(path, name):
+    assert getattr(dialect_of("POST", path), "name", None) == name
+    assert dialect_of("GET", path) is None
+
+
+@pytest.mark.parametrize(
+    ("headers", "flags", "names"),
+    [
+        ({}, (), ("unknown", "unknown")),
+        ({"user-agent": "claude-cli/2.1.358 (external, cli)"}, (), ("claude-cli", "2.1.358")),
+        ({"user-agent": "OpenAI/Python 2.8.1"}, (), ("OpenAI/Python", "2.8.1")),
+        ({"user-agent": "curl/8"}, ("bot", "7"), ("bot", "7")),
+        ({"x-prefixwatch-agent": "a\x1b[0m", "x-prefixwatch-release": "r" * 99}, ("bot", "7"), (r"a\x1b[0m", "r" * 64)),
+    ],
+)
+def test_agent_and_release_come_from_headers_then_flags_then_the_user_agent(headers, flags, names):
+    client = identify(headers, *flags)
+    assert (client.agent, client.release) == names
+
+
+def read(reader, wire, body):
+    path = wire.path(wire.model, False)
+    text = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return reader.read(reader.open(dialect_of("POST", path), text, path), PROFILES["anthropic"])
+
+
+def described(prompt):
+    places = range(len(prompt.items))
+    return prompt.items, prompt.starts, prompt.breakpoints, [(prompt.path(at), prompt.text(at)) for at in places]
+
+
+RESULTS = [prose(tokens) for tokens in (5, 400, 2000, 9000)]
+HASHER = Fingerprinter()
+
+
+@settings(max_examples=15)
+@given(data=st.data())
+def test_a_reader_that_knows_the_history_reads_what_a_fresh_one_does(wire, data):
+    agent, practised = Agent(wire, None), PromptReader(HASHER)
+    for _ in range(4):
+        for text in data.draw(st.lists(st.sampled_from(RESULTS), min_size=2, max_size=6)):
+            agent.history += [asked := call(), Result(asked, text)]
+        if data.draw(st.booleans()):
+            agent.history[data.draw(st.integers(0, len(agent.history) - 1))] = User("Edited.")
+        body = json.dumps(agent.body(), indent=data.draw(st.sampled_from([None, None, 1]))).encode()
+        assert described(read(practised, wire, body)) == described(read(PromptReader(HASHER), wire, body))
+
+
+def test_a_nested_list_named_like_the_messages_is_not_taken_for_them():
+    body = {"metadata": {"messages": [{"role": "user", "content": "no"}]}, "messages": [{"content": "yes"}]}
+    prompt = read(PromptReader(HASHER), CHAT, body)
+    assert [prompt.text(at) for at in range(*prompt.span("messages"))] == ["yes"]
+
+
+def test_only_new_text_is_tokenised(wire, monkeypatch):
+    agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter()), []
+    agent.history += [User(text) for text in RESULTS * 3]
+    read(reader, wire, agent.body())
+    monkeypatch.setattr(fingerprint, "count_tokens", lambda text: counted.append(text) or 1)
+    agent.history.append(User("Only this is new."))
+    read(reader, wire, agent.body())
+    assert counted == ["Only this is new."]
+
+
+@pytest.mark.parametrize(
+    ("messages", "why"),
+    [
+        (b"[" * 200 + b"]" * 200, "nested more than 128 levels"),
+        (b"[" * 100_000 + b"]" * 100_000, "nested more than 128 levels"),
+        (b"[" + b'{"content":"a"},' * bounds.MAX_ITEMS + b"{}]", "more than 50,000 items"),
+        (b"[[" + b"0," * bounds.MAX_VALUES + b"0]]", "more than 4,000,000 JSON values"),
+    ],
+    ids=["deep", "very deep", "items", "values"],
+)
+def test_a_body_out_of_bounds_names_the_bound(messages, why):
+    with pytest.raises(bounds.OutOfBounds, match=why):
+        read(PromptReader(HASHER), CHAT, b'{"messages":%b}' % messages)
+
+
+def test_punctuation_inside_strings_is_not_counted_as_values():
+    bounds.check_values(json.dumps({"text": '\\",{' * (bounds.MAX_VALUES // 2 + 9)}).encode())
+    with pytest.raises(bounds.OutOfBounds):
+        bounds.check_values(b'["\\\\",' + b"0," * bounds.MAX_VALUES + b"0]")
+
+
+@given(body=st.binary(max_size=60))
+def test_arbitrary_bytes_are_unreadable(wire, body):
+    with pytest.raises(Unreadable):
+        read(PromptReader(HASHER), wire, body)

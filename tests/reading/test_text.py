@@ -1,0 +1,57 @@
+"""Token counts, volatile values and memos."""
+
+import hashlib
+import inspect
+import lzma
+
+import pytest
+from tiktoken_ext import openai_public
+
+from prefixwatch._core.memo import Memo
+from prefixwatch._core.tokens import PATTERN, VOCABULARY, count_tokens, encoding
+from prefixwatch._core.volatile import masked
+
+
+def test_the_shipped_vocabulary_and_pattern_are_tiktokens_own(monkeypatch):
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda _, expected_hash: expected_hash)
+    official = openai_public.o200k_base()
+    assert official["mergeable_ranks"] == hashlib.sha256(lzma.decompress(VOCABULARY.read_bytes())).hexdigest()
+    assert official["pat_str"] == PATTERN
+
+
+def test_counting_in_slices_gives_the_count_of_the_whole():
+    source = inspect.getsource(inspect)
+    assert count_tokens(source) == len(encoding().encode_ordinary(source))
+
+
+def test_text_that_makes_tiktoken_raise_is_counted():
+    assert count_tokens("<|endoftext|>") == 7
+    assert 7000 < count_tokens(" " * 1_000_000) < 9000
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("2026-03-01T09:41:07.120Z", "2026-03-02T10:00:00.000Z"),
+        ("Monday, March 2 at 9:41 AM", "Tuesday, April 14 at 11:02 PM"),
+        ("id 3f2b8c1e-9d4a-4e7b-a1c2-0f9e8d7c6b5a", "id abcdef01-aaaa-4bbb-bccc-ddddeeeeffff"),
+        ("/tmp/tmpqwertyui/out", "/tmp/tmpz8k2m1xa/out"),
+        ("12,000 tokens left", "900 tokens left"),
+    ],
+)
+def test_times_ids_and_counters_are_volatile(one, other):
+    assert masked(one) == masked(other)
+
+
+@pytest.mark.parametrize(("one", "other"), [("Ask Ada.", "Ask Bob."), ("Marching on", "Marking on"), ("a 1", "a 1 b")])
+def test_words_are_not(one, other):
+    assert masked(one) != masked(other)
+
+
+def test_a_memo_keeps_what_is_used_within_its_bytes():
+    memo = Memo(1000)
+    memo.put("used", "value", 100)
+    for number in range(100):
+        memo.put(number, "value", 100)
+        assert memo.get("used") == "value"
+    assert sum(memo.get(number) is not None for number in range(100)) <= 9

@@ -1,0 +1,35 @@
+"""What a conversation asks of Redis."""
+
+import pytest
+
+from tests.support.agent import Agent, prose
+from tests.support.delivery import Engine
+from tests.support.wires import CHAT, Said, User
+
+
+@pytest.fixture
+async def agent(redis_server):
+    async with Engine(redis=redis_server.url, store={"wait_ms": 10_000}) as engine:
+        yield Agent(CHAT, engine)
+
+
+async def test_an_append_is_judged_in_two_round_trips(agent, monkeypatch):
+    await agent.warm_up()
+    backend, trips = agent.via.watch.backend, []
+    await agent.via.watch.fleet.close()  # its periodic writes are no part of a request
+    run = backend.run
+    monkeypatch.setattr(backend, "run", lambda *operations: trips.append(operations) or run(*operations))
+    agent.history.append(User("Go on."))
+    exchange = await agent.via.begin(agent.exchange(Said("Done.")))
+    assert (exchange.turn.verdict, len(trips)) == ("append", 2)
+
+
+async def test_storage_is_linear_and_small_and_expires(agent, redis_server):
+    client, sizes = redis_server.client, []
+    agent.size = lambda: 2800 + 200 * len(agent.history)
+    for _ in range(2):
+        for _ in range(50):
+            await agent.read(prose(700))
+        sizes.append(sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter()))
+    assert sizes[1] < min(400_000, 2.1 * sizes[0])
+    assert all(client.ttl(key) != -1 for key in client.scan_iter())

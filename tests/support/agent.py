@@ -1,0 +1,119 @@
+"""A scripted agent. A test changes its tools, instructions or history, takes a turn, and reads the turn's JSON."""
+
+import copy
+import json
+import random
+from typing import NamedTuple
+
+from prefixwatch._core.tokens import count_tokens
+from tests.support.wires import Call, Result, Said, Usage, User, call
+
+# Each is one token, with the space before it.
+_VOCABULARY = """
+river stone market garden window paper winter letter engine forest bridge silver kitchen music island doctor table
+summer animal school travel number simple mountain family morning yellow coffee village story
+"""
+_WORDS = _VOCABULARY.split()
+_random = random.Random(7)
+AS_BEFORE = object()
+
+
+def prose(tokens):
+    """Text of this many tokens that no other call returns."""
+    return "The " + " ".join(_random.choices(_WORDS, k=tokens - 1))
+
+
+def tool(name):
+    properties = {"path": {"type": "string"}, "limit": {"type": "integer"}}
+    return {"name": name, "description": prose(60), "parameters": {"type": "object", "properties": properties}}
+
+
+class Exchange(NamedTuple):
+    """A request, and what the provider is to answer if it gets it."""
+
+    path: str
+    headers: dict
+    body: bytes
+    status: int
+    content_type: str
+    reply: bytes
+
+
+class Agent:
+    """`via` delivers its exchanges: an `Engine`, a `Remote` or a `Tape`."""
+
+    def __init__(self, wire, via, *, headers=None, stream=False, instruction_tokens=2500):
+        self.wire, self.via, self.headers, self.stream = wire, via, headers or {}, stream
+        self.model, self.instructions = wire.model, f"You maintain a library.\n{prose(instruction_tokens)}"
+        self.tools = [tool("read_file"), tool("run_tests"), tool("write_file")]
+        self.history = []
+        self.extra = {}  # more fields for the body
+        self.rewrite = lambda body: None  # changes the body in place, last of all
+        self._cached = 0
+
+    def fork(self, **headers):
+        other = copy.copy(self)
+        other.tools, other.history, other.extra = copy.deepcopy((self.tools, self.history, self.extra))
+        other.headers = self.headers | {name.replace("_", "-"): value for name, value in headers.items()}
+        return other
+
+    def body(self):
+        body = self.wire.body(self.model, copy.deepcopy(self.tools), self.instructions, self.history, self.stream)
+        body |= self.extra
+        self.rewrite(body)
+        return body
+
+    def size(self):
+        """The prompt's tokens, as this provider counts them."""
+        texts = [json.dumps(one.arguments) if isinstance(one, Call) else one.text for one in self.history]
+        tools = [json.dumps(one, separators=(",", ":")) for one in self.tools]
+        return sum(count_tokens(text) + 4 for text in (*tools, self.instructions, *texts))
+
+    def exchange(self, reply, *, read=AS_BEFORE, status=200):
+        """By default the provider reads the whole of the last prompt from its cache."""
+        size = self.size()
+        usage = Usage(size, min(size, self._cached) if read is AS_BEFORE else read)
+        if status != 200:
+            answer = ("application/json", b'{"error": {"message": "overloaded"}}')
+        elif self.stream:
+            answer = ("text/event-stream", self.wire.stream(reply, usage))
+        else:
+            answer = ("application/json", json.dumps(self.wire.reply(reply, usage)).encode())
+        path = self.wire.path(self.model, self.stream)
+        return Exchange(path, self.headers, json.dumps(self.body()).encode(), status, *answer)
+
+    async def turn(self, reply=None, **options):
+        """Send the history as it stands, and add the reply to it."""
+        reply = reply or Said(prose(30))
+        self.last = self.exchange(reply, **options)
+        turn = await self.via.deliver(self.last)
+        if turn["status"] == 200:
+            self._cached = self.size()
+            self.history.append(reply)
+        return turn
+
+    async def ask(self, text=None, reply=None, **options):
+        self.history.append(User(text or prose(20)))
+        return await self.turn(reply, **options)
+
+    async def read(self, text=None, **options):
+        """Two turns: a question that makes the model call a tool, then the tool's result. Returns the second."""
+        await self.ask(reply=call(path=f"src/{_random.choice(_WORDS)}.py"))
+        self.history.append(Result(self.history[-1], text or prose(300)))
+        return await self.turn(**options)
+
+    async def warm_up(self, reads=2):
+        for _ in range(reads):
+            turn = await self.read()
+        return turn
+
+    def edit(self, at, text):
+        self.history[at] = self.history[at]._replace(text=text)
+
+
+def picked(turn, *names):
+    return tuple(turn[name] for name in names)
+
+
+def rules_of(turn):
+    return {finding["rule"]: finding["action"] for finding in turn["findings"]}

@@ -1,0 +1,90 @@
+"""Three ways for a scripted agent's exchanges to go: into the engine, through a running proxy, or onto a recording."""
+
+import asyncio
+import json
+import time
+
+import aiohttp
+
+from prefixwatch._config import ROOT_UPSTREAM, Config
+from prefixwatch._core.shown import turn_json
+from prefixwatch._dialects import dialect_of
+from prefixwatch._engine.intake import Request
+from prefixwatch._engine.patience import background_done
+from prefixwatch._engine.watch import Watch
+from tests.support.programs import PATIENCE_SECONDS
+
+
+class Engine:
+    """The engine with no sockets, and a clock that the test moves."""
+
+    def __init__(self, **settings):
+        self.watch = Watch(Config.model_validate({"upstream": "http://provider.invalid", **settings}))
+        self.now = 1_790_000_000.0
+        self.forwarded = self.refusal = None  # of the latest turn
+
+    async def __aenter__(self):
+        await self.watch.__aenter__()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.watch.__aexit__()
+
+    async def begin(self, sent):
+        self.now += 1
+        path, route = sent.path.partition("?")[0], self.watch.config.routes()[ROOT_UPSTREAM]
+        credential = sent.headers.get("authorization", "")
+        request = Request(route, dialect_of("POST", path), path, sent.headers, sent.body, self.now, credential)
+        return await self.watch.begin(request)
+
+    async def deliver(self, sent):
+        exchange = await self.begin(sent)
+        self.forwarded, self.refusal = None if exchange.refusal else exchange.sent, exchange.refusal
+        if not exchange.refusal:
+            exchange.reply_began(sent.status, {"content-type": sent.content_type})
+            exchange.feed(sent.reply)
+        await exchange.finish()
+        await background_done()
+        return turn_json(exchange.turn)
+
+
+class Remote:
+    """Through running proxies, each in turn. A turn's JSON gains the `headers` and `body` that the agent got."""
+
+    def __init__(self, provider, *proxies):
+        self.provider, self.proxies, self._turns = provider, list(proxies), 0
+
+    async def deliver(self, sent):
+        proxy = self.proxies[self._turns % len(self.proxies)]
+        self._turns += 1
+        headers = sent.headers | self.provider.script(sent.status, sent.content_type, sent.reply)
+        async with aiohttp.ClientSession() as http:
+            async with http.post(proxy.url + sent.path, data=sent.body, headers=headers) as reply:
+                body = await reply.read()
+            async with http.get(f"{proxy.admin_url}/api/turns/{reply.headers['x-prefixwatch-turn']}") as shown:
+                return await shown.json() | {"headers": reply.headers, "body": body}
+
+
+class Tape:
+    """Lines of a recording, as another program might write them."""
+
+    def __init__(self):
+        self.lines = []
+
+    async def deliver(self, sent):
+        response = {"status": sent.status, "content_type": sent.content_type, "body": sent.reply.decode()}
+        request = {"method": "POST", "path": sent.path, "headers": sent.headers, "body": json.loads(sent.body)}
+        self.lines.append(json.dumps({"time": 1_790_000_000 + len(self.lines), **request, "response": response}))
+        return {"status": sent.status}
+
+    def save(self, path):
+        path.write_text("".join(f"{line}\n" for line in self.lines))
+        return path
+
+
+async def until(condition):
+    """`eventually`, for when the condition needs this event loop to keep running."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so: {condition}"
+        await asyncio.sleep(0.01)

@@ -1,0 +1,68 @@
+"""An upstream that answers as it is told, and remembers what it got. It has a thread of its own."""
+
+import asyncio
+import socket
+import threading
+from itertools import count
+from typing import NamedTuple
+
+from aiohttp import web
+from multidict import CIMultiDictProxy
+
+
+class Received(NamedTuple):
+    method: str
+    target: str
+    headers: CIMultiDictProxy
+    body: bytes
+
+
+class Provider:
+    def __init__(self, tls=None):
+        self.received = []
+        self.answer = self._scripted  # or a test's own handler
+        self.left = threading.Event()  # set when the proxy hangs up on a handler
+        self._scripts, self._numbers, self._tls = {}, count(), tls
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self.port = self._socket.getsockname()[1]
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+
+    def script(self, status, content_type, body):
+        """The header that makes a request get this reply."""
+        number = str(next(self._numbers))
+        self._scripts[number] = {"status": status, "content_type": content_type, "body": body}
+        return {"x-script": number}
+
+    async def _scripted(self, request):
+        return web.Response(**self._scripts.get(request.headers.get("x-script"), {"text": "{}"}))
+
+    async def _handle(self, request):
+        self.received.append(Received(request.method, request.raw_path, request.headers, await request.read()))
+        try:
+            return await self.answer(request)
+        except (asyncio.CancelledError, ConnectionError):
+            self.left.set()
+            raise asyncio.CancelledError from None
+
+    async def _serve(self, ready):
+        application = web.Application(client_max_size=1 << 30)
+        application.router.add_route("*", "/{path:.*}", self._handle)
+        runner = web.AppRunner(application, handler_cancellation=True, auto_decompress=False, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.SockSite(runner, self._socket, ssl_context=self._tls).start()
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        self._stop = lambda: loop.call_soon_threadsafe(done.set)
+        ready.set()
+        await done.wait()
+        await runner.cleanup()
+
+    def __enter__(self):
+        ready = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(ready)))
+        self._thread.start()
+        ready.wait()
+        return self
+
+    def __exit__(self, *_):
+        self._stop()
+        self._thread.join()
