@@ -61,6 +61,8 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
     start = (found[first_lost - 1] or 0) + 1 if first_lost else new.starts[1]
     end = next((at for at in found[first_lost:] if at is not None), None)
     familiar = {item.steady for item in old.items}
+    if first_lost == 1 and new.items[start - 2].steady not in familiar:
+        start = new.starts[1]  # not kept, but a stock acknowledgement that follows each summary
     fresh = [at for at in range(start, end or len(new.items)) if new.items[at].steady not in familiar]
     if any(new.items[at].hint == "summary" for at in fresh):
         return True
