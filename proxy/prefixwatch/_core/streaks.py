@@ -4,7 +4,7 @@ from prefixwatch._core.lineage import Known
 from prefixwatch._core.turn import Outcome, Pattern, Trace, Turn
 
 _BUST_MEMORY = 12  # turns; long enough to span a tool loop, for a value that changes with each question
-_COMPACTION_MEMORY = 2
+_COMPACTION_MEMORY = 3  # turns; one of them is the request for the summary
 _HEADS_KEPT = 3
 
 

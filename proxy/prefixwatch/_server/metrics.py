@@ -1,4 +1,4 @@
-"""What `/metrics` exports. docs/reference.md lists the same names."""
+"""What `/metrics` exports. docs/monitoring.md lists the same names."""
 
 import asyncio
 import time
@@ -13,8 +13,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from prefixwatch._core.clients import UNNAMED
+from prefixwatch._core.text import label
 from prefixwatch._core.totals import is_heavy, loss_of
-from prefixwatch._core.turn import Turn, Verdict
+from prefixwatch._core.turn import Opening, Tokens, Turn, Verdict
 from prefixwatch._engine.watch import Watch
 from prefixwatch._server.buffers import Buffers
 from prefixwatch._server.health import Health
@@ -52,36 +53,22 @@ _ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5)
 
 def _increments(turn: Turn) -> Iterator[tuple[Key, float]]:
     """A metric's name and its own labels, and by how much it rises. For a histogram, the value observed."""
-    tokens, weight = turn.tokens, "heavy" if is_heavy(turn) else "light"
+    weight = "heavy" if is_heavy(turn) else "light"
     yield ("turns", turn.verdict), 1
     yield ("outcomes", turn.outcome), 1
-    change = turn.first_break or turn.volatile_opening
-    if turn.first_break:
-        yield ("busts", turn.first_break.section, turn.first_break.cause, turn.pattern or "once", weight), 1
+    if change := turn.first_break:
+        yield ("busts", change.section, change.cause, turn.pattern or "once", weight), 1
     if turn.reason:
         yield ("misses", turn.reason, weight), 1
     if turn.compaction:
         yield ("compactions", turn.pattern or "once"), 1
     if turn.opening:
-        unshared = ("volatile", change.section) if change and weight == "heavy" else ("differs", "")
-        yield ("openings", *(("shared", "") if turn.opening.shared else unshared)), 1
+        yield ("openings", *_opening_labels(turn, turn.opening)), 1
     if (loss := loss_of(turn)).tokens:
-        why = (
-            ("bust" if turn.first_break else "opening", change.section, change.cause)
-            if change
-            else (turn.reason or "", "", "")
-        )
-        yield ("lost_tokens", *why), loss.tokens
+        yield ("lost_tokens", *_loss_labels(turn)), loss.tokens
         if loss.usd is not None:
-            yield ("lost_usd", *why), loss.usd
-    if tokens.input is not None:
-        read, written = tokens.cache_read or 0, tokens.cache_write or 0
-        yield ("tokens", "unsplit" if tokens.cache_read is None else "uncached"), max(0, tokens.input - read - written)
-        yield from (
-            (("tokens", "cache_read"), read),
-            (("tokens", "cache_write"), written),
-            (("tokens", "output"), tokens.output or 0),
-        )
+            yield ("lost_usd", *_loss_labels(turn)), loss.usd
+    yield from ((("tokens", kind), count) for kind, count in _by_kind(turn.tokens).items())
     if turn.cost_usd is not None:
         yield ("cost_usd",), turn.cost_usd
     yield from ((("findings", finding.rule, finding.action), 1) for finding in turn.findings)
@@ -93,6 +80,37 @@ def _increments(turn: Turn) -> Iterator[tuple[Key, float]]:
             yield ("window_fill_ratio",), turn.ledger.fill
     if turn.parent:
         yield from ((("stable_streak",), turn.stable_streak), (("hit_streak",), turn.hit_streak))
+
+
+def _opening_labels(turn: Turn, opening: Opening) -> tuple[str, str]:
+    if not opening.shared:
+        return ("volatile", opening.change.section) if opening.change and is_heavy(turn) else ("differs", "")
+    # A first turn is never a miss, so this is the only sign that a single-shot app has dropped its cache markers.
+    size = turn.ledger.tools + turn.ledger.instructions if turn.ledger else 0
+    unread = "no_cache_control" in turn.notes and turn.tokens.cache_read == 0
+    return "unmarked" if unread and size >= turn.lost_tokens_floor else "shared", ""
+
+
+def _loss_labels(turn: Turn) -> tuple[str, str, str]:
+    if change := turn.first_break:
+        return "bust", change.section, change.cause
+    if change := turn.volatile_opening:
+        return "opening", change.section, change.cause
+    return turn.reason or "", "", ""
+
+
+def _by_kind(tokens: Tokens) -> dict[str, int]:
+    """The kinds do not overlap. Input is `unsplit` where the provider did not say how much of it was read."""
+    if tokens.input is None:
+        return {}
+    read, written = tokens.cache_read or 0, tokens.cache_write or 0
+    rest = "unsplit" if tokens.cache_read is None else "uncached"
+    return {
+        rest: max(0, tokens.input - read - written),
+        "cache_read": read,
+        "cache_write": written,
+        "output": tokens.output or 0,
+    }
 
 
 class _Fixed(Collector):
@@ -118,7 +136,7 @@ class Metrics:
 
     def observe(self, turn: Turn) -> None:
         live = self._series.of(turn.agent, turn.release, turn.time)
-        model = live.model(turn.model or UNNAMED)
+        model = live.model(label(turn.model or UNNAMED), answered=turn.tokens.input is not None)
         if ("turns", model, "bust") not in live.counts:
             for verdict in get_args(Verdict):
                 live.add(("turns", model, verdict), 0)

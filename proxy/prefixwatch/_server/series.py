@@ -27,8 +27,10 @@ class Live(Struct):
     counts: Counts = field(default_factory=dict)
     scraped: bool = False
 
-    def model(self, name: str) -> str:
-        if name not in self.models and len(self.models) >= _MODELS_A_RELEASE:
+    def model(self, name: str, *, answered: bool) -> str:
+        """Half the places are kept for models that a provider has answered for, so made-up names cannot take all."""
+        places = _MODELS_A_RELEASE if answered else _MODELS_A_RELEASE // 2
+        if name not in self.models and len(self.models) >= places:
             return OTHER
         self.models.add(name)
         return name
@@ -69,7 +71,7 @@ class Series:
         retired = self._live.pop(name)
         if not retired.scraped:  # nobody has seen these counts, so they stay in the totals
             for (metric, model, *labels), amount in retired.counts.items():
-                self._other.add((metric, self._other.model(model), *labels), amount)
+                self._other.add((metric, self._other.model(model, answered=False), *labels), amount)
         return True
 
     def snapshot(self, now: float, scraper: str | None) -> dict[tuple[str, str], Live]:
