@@ -1,0 +1,22 @@
+# Build from the repository's root: docker build --file deploy/Dockerfile --tag prefixwatch .
+ARG PYTHON_IMAGE=python:3.11.13-slim-bookworm
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY proxy proxy
+RUN python -m venv /opt/prefixwatch \
+    && /opt/prefixwatch/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM ${PYTHON_IMAGE}
+COPY --from=build /opt/prefixwatch /opt/prefixwatch
+ENV PATH=/opt/prefixwatch/bin:$PATH \
+    PREFIXWATCH_LISTEN=0.0.0.0:8787 \
+    PREFIXWATCH_ADMIN=0.0.0.0:8788
+# By number, so that Kubernetes can verify runAsNonRoot.
+USER 65532:65532
+EXPOSE 8787 8788
+HEALTHCHECK --interval=10s --timeout=5s --start-period=20s \
+    CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8788/healthz')"]
+ENTRYPOINT ["prefixwatch"]
+CMD ["serve"]
