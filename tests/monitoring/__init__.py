@@ -1,0 +1,1 @@
+"""Metrics, releases, alerts, the dashboard and the deployment files."""

@@ -1,0 +1,133 @@
+"""The compose file and the image, as far as they can be checked without a Docker engine."""
+
+import json
+import re
+import sys
+from pathlib import Path, PurePosixPath
+
+import pytest
+
+from prefixwatch._config import load_config
+from prefixwatch._demo.traffic import release_of
+from tests.monitoring.shipped import PROMETHEUS, ROOT, read, run
+from tests.support.programs import eventually, free_port, started
+
+DOCKERFILE = (ROOT / "deploy" / "Dockerfile").read_text()
+PROVISIONING = ROOT / "deploy" / "grafana" / "provisioning"
+
+
+@pytest.fixture(scope="module")
+def services():
+    return json.loads(run("docker-compose", "--profile", "demo", "config", "--format", "json", cwd=ROOT))["services"]
+
+
+def mounts(service):
+    return [volume for volume in service.get("volumes", ()) if volume["type"] == "bind"]
+
+
+def on_the_host(service, path):
+    (mount,) = (one for one in mounts(service) if PurePosixPath(path).is_relative_to(one["target"]))
+    return Path(mount["source"], PurePosixPath(path).relative_to(mount["target"]))
+
+
+def test_demonstration_traffic_is_sent_only_when_asked_for():
+    started_by_default = run("docker-compose", "config", "--services", cwd=ROOT).split()
+
+    assert sorted(started_by_default) == ["alertmanager", "grafana", "prometheus", "proxy", "redis"]
+
+
+def test_images_are_pinned(services):
+    images = [service["image"] for service in services.values() if "build" not in service]
+
+    for image in [*images, *re.findall(r"_IMAGE=(\S+)", DOCKERFILE)]:
+        assert re.search(r":v?\d+\.\d+\.\d+", image)
+
+
+def test_ports_are_published_on_loopback_only(services):
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+
+
+def test_every_mounted_path_exists_and_is_read_only(services):
+    for mount in (mount for service in services.values() for mount in mounts(service)):
+        assert Path(mount["source"]).exists()
+        assert mount["read_only"]
+
+
+def test_every_file_that_a_service_is_told_to_read_is_mounted(services):
+    for name in ("prometheus", "alertmanager"):
+        flags = dict(flag.split("=") for flag in services[name]["command"])
+        assert on_the_host(services[name], flags["--config.file"]).is_file()
+    grafana = services["grafana"]
+    (provider,) = read(PROVISIONING / "dashboards" / "prefixwatch.yml")["providers"]
+    home = on_the_host(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
+    assert list(on_the_host(grafana, provider["options"]["path"]).iterdir()) == [home]
+
+
+def test_the_services_look_for_each_other_where_they_listen(services):
+    prometheus = read(PROMETHEUS / "prometheus.yml")
+    (data_source,) = read(PROVISIONING / "datasources" / "prometheus.yml")["datasources"]
+    wanted = {
+        *prometheus["scrape_configs"][0]["static_configs"][0]["targets"],
+        *prometheus["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"],
+        data_source["url"].removeprefix("http://"),
+    }
+
+    assert wanted < {f"{name}:{port['target']}" for name, one in services.items() for port in one.get("ports", ())}
+    assert data_source["jsonData"]["timeInterval"] == prometheus["global"]["scrape_interval"]
+
+
+def test_the_proxy_accepts_its_environment(services, monkeypatch):
+    proxy, (base_url, provider_port, *_) = services["proxy"], services["demo"]["command"]
+    for name, value in (dict(re.findall(r"(PREFIXWATCH_\w+)=(\S+)", DOCKERFILE)) | proxy["environment"]).items():
+        monkeypatch.setenv(name, value)
+
+    config = load_config()
+
+    assert [config.listen.port, config.admin.port] == [port["target"] for port in proxy["ports"]]
+    assert config.admin_token is None
+    assert base_url == f"http://proxy:{config.listen.port}/demo"
+    assert config.routes()["demo"].url == f"http://demo:{provider_port}"
+
+
+def test_the_image_copies_only_what_the_build_context_admits():
+    copied = {
+        source for line in re.findall(r"^COPY ([^-].*)", DOCKERFILE, re.MULTILINE) for source in line.split()[:-1]
+    }
+
+    assert copied == set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    assert all((ROOT / source).exists() for source in copied)
+
+
+def test_the_image_does_not_run_as_root():
+    assert int(re.findall(r"^USER (\d+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
+
+
+def test_the_health_check_tells_a_live_proxy_from_none(serve):
+    _, *arguments = json.loads(re.search(r"HEALTHCHECK .*\\\n\s+CMD (.+)", DOCKERFILE)[1])
+
+    def check(url):
+        run(sys.executable, *(one.replace("http://127.0.0.1:8788", url) for one in arguments))
+
+    proxy = serve()
+    check(proxy.admin_url)
+    proxy.close()
+    with pytest.raises(AssertionError, match="refused"):
+        check(proxy.admin_url)
+
+
+def test_the_demonstration_traffic_is_judged_and_priced(serve):
+    port = free_port()
+    proxy = serve(upstreams__demo__url=f"http://127.0.0.1:{port}")
+
+    with started(sys.executable, "-m", "prefixwatch._demo.traffic", f"{proxy.url}/demo", port, port=port):
+        assert eventually(lambda: proxy.metric("outcomes_total", outcome="hit"))
+
+    assert proxy.metric("cost_usd_total") > 0
+    assert proxy.metric("turns_total", verdict="bust") == 0
+
+
+def test_the_demonstration_is_healthy_at_first_and_then_has_a_canary_of_five_percent():
+    habits = [release_of(conversation).habit for conversation in range(160)]
+
+    assert set(habits[:60]) == {"healthy"}
+    assert habits[60:].count("clock") == 5

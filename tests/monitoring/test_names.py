@@ -1,0 +1,60 @@
+"""The manual, the rules and the dashboard use the names that the proxy exports."""
+
+import re
+
+import pytest
+
+from tests.monitoring import shipped
+from tests.monitoring.chats import CLOCK, HEALTHY
+
+_SELECTOR = re.compile(r"(?<![\w:.])(prefixwatch_\w+)(?:\{([^}]*)\})?")
+_OF_A_TARGET = {"job", "instance"}
+
+
+@pytest.fixture
+async def exported(watched):
+    """The metrics after traffic that gives each of them a series."""
+    chat = watched.chat()
+    await chat.talk(*[HEALTHY._replace(greeting=CLOCK)] * 4)
+    await chat.compact(HEALTHY)
+    for _ in range(2):
+        await watched.chat().say(HEALTHY)
+    await chat.say(HEALTHY, result="Scanned at the depot. " * 10_000)
+    return [family for family in await watched.families() if family.name.startswith("prefixwatch_")]
+
+
+async def test_the_manual_lists_every_metric_with_its_type_and_labels(exported):
+    manual = (shipped.ROOT / "docs" / "monitoring.md").read_text()
+    listed = {}
+    for table, common in zip(manual.split("| Metric |")[1:], ({"agent", "release", "model"}, set()), strict=True):
+        for name, kind, labels in re.findall(r"^\| `(prefixwatch_\w+)` \| (\w+) \|(.*?)\|", table, re.MULTILINE):
+            listed[name] = (kind, common | set(re.findall(r"`(\w+)`", labels)))
+
+    assert listed == {
+        family.name + "_total" * (family.type == "counter"): (family.type, family.samples[0].labels.keys() - {"le"})
+        for family in exported
+    }
+
+
+async def test_every_query_names_a_metric_and_labels_that_exist(exported):
+    labels = {sample.name: sample.labels.keys() | _OF_A_TARGET for family in exported for sample in family.samples}
+    dashboard = shipped.dashboard()
+    queries = [
+        *(rule["expr"] for file in ("recording.yml", "alerts.yml") for rule in shipped.rules(file)),
+        *(target["expr"] for panel in shipped.panels() for target in panel["targets"]),
+        *(annotation["expr"] for annotation in dashboard["annotations"]["list"]),
+        *(variable["query"] for variable in dashboard["templating"]["list"]),
+        *(series["series"] for case in shipped.promtool_cases() for series in case["input_series"]),
+        (shipped.ROOT / "docs" / "runbook.md").read_text(),
+    ]
+
+    for name, matchers in _SELECTOR.findall("\n".join(queries)):
+        assert name in labels
+        assert set(re.findall(r'(\w+)[=!]~?"', matchers)) <= labels[name], name
+
+
+def test_the_alerts_use_every_recorded_series_and_no_other():
+    text = "\n".join((shipped.PROMETHEUS / file).read_text() for file in ("recording.yml", "alerts.yml"))
+    used = set(re.findall(r"(?<!record: )\b\w+:prefixwatch_\w+:\w+", text))
+
+    assert used == {rule["record"] for rule in shipped.rules("recording.yml")}
