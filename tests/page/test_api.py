@@ -132,6 +132,18 @@ async def test_characters_that_do_not_show_are_spelled_out(site):
     assert r"<ins>\x1b[2J\u202e\x00</ins>" in text
 
 
+async def test_half_a_surrogate_pair_breaks_no_view(site):
+    chat = site.chat(model="model\ud800")
+    await chat.step()
+    chat.system = f"\ud800{HANDBOOK}"
+    chat.tools.append(tool("\udfff"))
+    await chat.step()
+
+    for path in (f"conversations/{chat.conversation}", f"turns/{chat.turn}"):
+        assert {(await site.get(start + path)).status for start in ("/", "/api/")} == {200}
+    assert (await site.get("/")).status == 200
+
+
 async def test_with_the_store_away_a_replica_still_knows_its_own_latest_turns():
     async with Site(redis=f"redis://127.0.0.1:{free_port()}") as site:
         turn = await site.chat().step()

@@ -8,8 +8,9 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from prefixwatch._demo.provider import PromptCache
 from tests.page.traffic import HANDBOOK, Site, tool
-from tests.support.programs import PATIENCE_SECONDS, need
+from tests.support.programs import PATIENCE_SECONDS, eventually, need
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
@@ -219,6 +220,20 @@ async def test_what_is_not_known_is_not_shown_as_zero(page, site):
     await expect(page.locator("main")).not_to_contain_text("$")
 
 
+async def test_without_cache_figures_nothing_is_drawn_as_reused_or_lost(page, site, monkeypatch):
+    process = PromptCache.process
+    monkeypatch.setattr(PromptCache, "process", lambda *call: {"input_tokens": sum(process(*call).values())})
+    chat = site.chat()
+    chat.marker = {}
+    await chat.steps(3, LOG)
+
+    await page.goto(f"{site.url}/conversations/{chat.conversation}")
+
+    assert [list(bar) for bar in await bars_of(page)] == [["new"], ["unreported", "new"], ["unreported", "new"]]
+    await expect(page.locator(".legend")).to_contain_text("unreported")
+    await expect(tile(page, "Cache read ratio")).to_have_text("unknown")
+
+
 async def test_markup_in_a_prompt_a_tool_or_a_name_stays_text(page, site):
     def markup(source):
         return f"\"'`><img src=/{source} onerror=alert(1)><script>{{{{7*7}}}}"
@@ -413,5 +428,14 @@ async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(pag
     await refresh(page)
     await expect(page.locator("#live")).to_have_text("Offline")
     await expect(page.locator(".alarm")).to_be_visible()
-    assert (await page.reload()).status == 503
+    assert (await page.goto(reader.admin_url)).status == 503
     await expect(page.locator("main")).to_contain_text("The store is out of reach.")
+
+    redis_server.process.wait()
+    redis_server.start()
+    eventually(lambda: reader.api("conversations"))
+    async with Site(redis=redis_server.url) as one:
+        await one.chat().step()
+    await refresh(page)
+    await expect(page.locator(".headline")).to_contain_text("0 busts in 1 turn")
+    await expect(page.locator("#live")).to_have_text("Live")

@@ -10,7 +10,7 @@ from prefixwatch._page.bars import reuse, size_of, went_unanswered
 from prefixwatch._server.queries import ConversationRow
 
 _TURNS_A_PAGE = 100
-_OUTLINE_COLUMNS = 200
+_OUTLINE_COLUMNS = 100
 
 
 class Column(NamedTuple):

@@ -139,7 +139,7 @@ class Admin:
     async def _conversations(self, request: web.Request) -> web.Response:
         skip, limit = whole_number(request, "offset", 0), whole_number(request, "limit", 100, range(1, _MAX_PAGE + 1))
         rows = await self._queries.conversations(listing_of(request), skip, limit)
-        return _json({"conversations": [row.json() for row in rows]})
+        return await asyncio.to_thread(lambda: _json({"conversations": [row.json() for row in rows]}))
 
     async def _conversation(self, request: web.Request) -> web.Response:
         turns = await conversation_in(request, self._queries)
@@ -153,7 +153,8 @@ class Admin:
 
     async def _releases(self, request: web.Request) -> web.Response:
         releases = await self._queries.releases(name_of(request, "agent"), _RELEASES_LISTED)
-        return _json({"releases": [row.json() for row in await self._queries.compared(releases, releases)]})
+        rows = await self._queries.compared(releases, releases)
+        return await asyncio.to_thread(lambda: _json({"releases": [row.json() for row in rows]}))
 
 
 def _json(value: object) -> web.Response:

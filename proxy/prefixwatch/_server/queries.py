@@ -15,6 +15,7 @@ from prefixwatch._store.fleet import Listing, Release, Tally
 
 _LEADING_CAUSES = 5
 _PROBLEMS = 30
+_TURNS_AT_ONCE = 64
 _EXAMPLES_TRIED = 2  # of each problem, from the releases that were seen last
 
 
@@ -135,7 +136,7 @@ class Queries:
 
     async def conversations(self, listing: Listing, skip: int, limit: int) -> list[ConversationRow]:
         found = await self._fleet.conversations(listing, skip, limit)
-        latest = await self._history.turns([one.latest for one in found])
+        latest = await self._turns([one.latest for one in found])
         return [ConversationRow(turn, one.totals, one.first) for one, turn in zip(found, latest, strict=True) if turn]
 
     async def relatives(self, first: Turn, limit: int) -> list[tuple[ConversationRow, Turn]]:
@@ -147,7 +148,7 @@ class Queries:
         }
         found.pop(first.conversation, None)
         rows = sorted(found.values(), key=lambda row: -row.latest.time)
-        starts = await self._history.turns([row.first_turn for row in rows])
+        starts = await self._turns([row.first_turn for row in rows])
         return [(row, start) for row, start in zip(rows, starts, strict=True) if start]
 
     async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
@@ -177,7 +178,7 @@ class Queries:
         """Dearest first. A problem leaves the list when its latest turn expires."""
         groups = (await asyncio.to_thread(_grouped, releases))[: 4 * _PROBLEMS]
         wanted = [one.tally.example for _, group in groups for one in group[:_EXAMPLES_TRIED]]
-        stored = {turn.id: turn for turn in await self._history.turns(wanted) if turn}
+        stored = {turn.id: turn for turn in await self._turns(wanted) if turn}
         rows = []
         for totals, group in groups:
             if shown := next((one for one in group if one.tally.example in stored), None):
@@ -187,3 +188,11 @@ class Queries:
 
     async def excerpts(self, revision: Revision) -> tuple[str, str] | None:
         return excerpts(await self._history.text(revision.old), await self._history.text(revision.new))
+
+    async def _turns(self, turn_ids: list[str]) -> list[Turn | None]:
+        """A few at a time, so that the relay gets its turn in between."""
+        turns = []
+        for start in range(0, len(turn_ids), _TURNS_AT_ONCE):
+            turns += await self._history.turns(turn_ids[start : start + _TURNS_AT_ONCE])
+            await asyncio.sleep(0)
+        return turns

@@ -154,11 +154,8 @@ class Fleet:
         await self._catch_up()
         (ids,) = await self._backend.run(op.Top(listing.key, skip, limit))
         tables = await self._run(op.GetTable(key("c", one)) for one in ids)
-        return [
-            Conversation(one.decode(), _totals(table), table.get(b"=first", b"").decode(), table[b"=latest"].decode())
-            for one, table in zip(ids, tables, strict=True)
-            if b"=latest" in table
-        ]
+        stored = [(one, table) for one, table in zip(ids, tables, strict=True) if b"=latest" in table]
+        return await asyncio.to_thread(lambda: [_conversation(*one) for one in stored])
 
     async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
         """Most recently seen first."""
@@ -174,6 +171,10 @@ class Fleet:
         openings = await self._run(op.GetTable(key("p", *name)) for name in names)
         reviews = await self._run(op.Top(key("v", *name), 0, _REVIEWS) for name in names)
         return await asyncio.to_thread(lambda: list(map(_details, openings, reviews)))
+
+
+def _conversation(name: bytes, table: dict[bytes, bytes]) -> Conversation:
+    return Conversation(name.decode(), _totals(table), table.get(b"=first", b"").decode(), table[b"=latest"].decode())
 
 
 def _details(openings: dict[bytes, bytes], reviews: list[bytes]) -> Details:

@@ -77,6 +77,6 @@ toggle.addEventListener("click", () => {
   paused = !paused;
   show(paused ? "Paused" : "Live");
 });
-show("Live");
+show(toggle.textContent);
 toggle.hidden = false;
 setTimeout(keepCurrent, INTERVAL_MS);
