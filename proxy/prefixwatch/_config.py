@@ -75,7 +75,8 @@ def http_url(value: str) -> str:
 
 def _redis_url(value: SecretStr) -> SecretStr:
     try:
-        ConnectionPool.from_url(value.get_secret_value()).make_connection()  # connects to nothing
+        pool = ConnectionPool.from_url(value.get_secret_value())
+        pool.connection_class(**pool.connection_kwargs)  # checks the URL's options, and connects to nothing
     except (ValueError, TypeError, RedisError):  # their messages may quote the password
         raise ValueError("expected a URL such as redis://host:6379") from None
     return value

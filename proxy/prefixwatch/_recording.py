@@ -118,7 +118,8 @@ def read_recording(path: Path) -> Iterator[tuple[int, Recorded]]:
                 if line.strip():
                     yield number, _exchange(line)
     except json.JSONDecodeError as error:
-        raise SetupError(f"{path}:{number}: not valid JSON: {error.msg} (column {error.colno})") from None
+        problem = f"not valid JSON: {error.msg} (column {error.pos + 1}). Each line must be one whole object"
+        raise SetupError(f"{path}:{number}: {problem}") from None
     except UnicodeError:
         raise SetupError(f"{path}:{number}: not UTF-8 text") from None
     except (ValueError, RecursionError, OverflowError) as error:
@@ -138,8 +139,8 @@ def _exchange(line: str) -> Recorded:
     if time is not None and not (isinstance(time, int | float) and 0 <= time < 1e11):
         raise ValueError("`time` must be a number of seconds since 1970")
     status = response.get("status", 200) if response else None
-    if not isinstance(status, int | None):
-        raise ValueError("`response.status` must be a number")
+    if status is not None and status not in range(100, 600):
+        raise ValueError("`response.status` must be a number from 100 to 599")
     return Recorded(
         time,
         string(fields.get("method")).upper() or "POST",
@@ -150,7 +151,7 @@ def _exchange(line: str) -> Recorded:
             if name.lower() in TELLING_HEADERS
         },
         _as_bytes(fields.get("body")),
-        status,
+        status and int(status),
         string(response.get("content_type")),
         _as_bytes(response.get("body", "")),
         string(fields.get("upstream")),

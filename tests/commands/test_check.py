@@ -5,6 +5,8 @@ import bz2
 import gzip
 import json
 import lzma
+import os
+import subprocess
 import uuid
 
 import pytest
@@ -13,6 +15,7 @@ from prefixwatch._cli.main import main
 from prefixwatch._recording import zstd
 from tests.support.agent import Agent, prose, tool
 from tests.support.delivery import Tape
+from tests.support.servers import PREFIXWATCH
 from tests.support.wires import ANTHROPIC, Said, User
 
 
@@ -103,6 +106,13 @@ def test_the_report_has_the_line_the_diff_and_the_fix_as_plain_text(check, recor
     assert "Fix: Move the clock" in out
 
 
+def test_the_report_survives_an_ascii_terminal(record):
+    command = (*PREFIXWATCH, "check", record(clock))
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert done.stdout.endswith(b"Failed.\n")
+
+
 def test_the_floor_is_configurable(check, record, tmp_path):
     (config := tmp_path / "config.toml").write_text("rules.lost_tokens_floor = 0")
     assert check("--config", config, record(light_bust))[0] == 1
@@ -151,13 +161,14 @@ def without(*keys):
         (".jsonl", lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n \r\n")),
         (".jsonl", without("time", "method", "headers")),
         (".jsonl", without("response")),
+        (".jsonl", lambda data: data.replace(b'"status": 200', b'"status": 200.0')),
         (".jsonl", lambda data: b'{"method": "GET", "path": "/v1/models", "note": 1}\n' + data),
         (".gz", gzip.compress),
         (".xz", lzma.compress),
         (".bz2", bz2.compress),
         (".zst", zstd.compress),
     ],
-    ids=["BOM, CRLF and blank lines", "no time", "no response", "other endpoints", "gz", "xz", "bz2", "zst"],
+    ids=["BOM, CRLF and blank lines", "no time", "no response", "200.0", "other endpoints", "gz", "xz", "bz2", "zst"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(check, record, tmp_path, suffix, saved):
     (file := tmp_path / f"saved{suffix}").write_bytes(saved(record(clock).read_bytes()))

@@ -81,12 +81,21 @@ async def test_compaction_turn_after_turn_is_marked(engine):
     assert [(await compact(agent))[1]["pattern"] for _ in range(3)] == ["once", "repeated", "repeated"]
 
 
-async def openings(engine, varying):
+async def test_a_stock_acknowledgement_does_not_hide_the_next_compaction(engine):
+    agent = Agent(CHAT, engine)
+    for _ in range(2):
+        await agent.warm_up()
+        await agent.ask("Write down what matters.", summary := Said(prose(120)))
+        agent.history[:] = [User(summary.text), Said("Noted.")]
+        assert (await agent.ask())["verdict"] == "compaction"
+
+
+async def openings(engine, varying, read=0):
     template, turns = Agent(CHAT, engine), []
     for _ in range(4):
         agent = template.fork()
         agent.instructions = f"Your folder is {varying()}. {template.instructions}"
-        turns.append(await agent.ask())
+        turns.append(await agent.ask(read=read))
     assert {turn["verdict"] for turn in turns} == {"new"}
     return [turn["opening"] for turn in turns[1:]]
 
@@ -96,6 +105,12 @@ async def test_openings_that_differ_by_a_generated_value_are_reported_with_the_s
     assert second == {"shared": False, "change": None}  # one difference could be a date rolling over
     assert picked(third["change"], "section", "cause", "path") == ("instructions", "volatile", "/messages/0/content")
     assert third["change"]["after"].startswith("Your folder is /tmp/")
+
+
+@pytest.mark.parametrize(("read", "lost"), [(0, 2500), (2816, 0)])
+async def test_an_opening_loses_no_more_than_the_provider_failed_to_read(engine, read, lost):
+    *_, last = await openings(engine, uuid.uuid4, read)
+    assert last["change"]["lost_tokens"] == pytest.approx(lost, abs=50)
 
 
 async def test_equal_openings_are_shared(engine):

@@ -1,5 +1,6 @@
 """The command line. Each command is imported when it runs, so that `--help` is instant."""
 
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -80,6 +81,8 @@ def demo() -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an excerpt may hold what the locale cannot spell
     try:
         sys.exit(prefixwatch.main(prog_name="prefixwatch", standalone_mode=False))
     except click.ClickException as error:

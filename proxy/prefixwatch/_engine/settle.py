@@ -25,6 +25,10 @@ def settle(turn: Turn, trace: Trace, expected: Expectation, reply: Reply, prices
     turn.hit_streak = streaks.hit_streak(turn.outcome, turn.hit_streak)
     credible = usage.input is not None and covers(usage.input, trace.weight)
     written = bool(usage.cache_write) if usage.cache_write is not None else "no_cache_control" not in turn.notes
+    if turn.volatile_opening and turn.ledger and usage.input and usage.cache_read:
+        # Many replicas, each with a start time of its own, look volatile and are still read from the cache.
+        opening = usage.input * (turn.ledger.tools + turn.ledger.instructions) // trace.weight
+        turn.volatile_opening.lost_tokens = min(turn.volatile_opening.lost_tokens, max(0, opening - usage.cache_read))
     for change in turn.diagnosed:
         price(change, prices, written=written)
     if not turn.refusal:
