@@ -1,27 +1,35 @@
-"""python -m bench [--litellm PROGRAM] [MEASURE...]"""
+"""The benchmark. Only figures from one run are compared: python -m bench [--litellm PROGRAM] [MEASURE...]"""
 
 import argparse
 import resource
 import warnings
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import aiohttp
 import uvloop
 
-from bench import measures
+from bench import faults, memory, page, speed
 from bench.targets import Lab
+
+_MEASURES: dict[str, Callable[[aiohttp.ClientSession, Lab], Awaitable[None]]] = {
+    "stalls": speed.stalls,
+    "events": speed.events,
+    "streams": memory.streams,
+    "storage": memory.storage,
+    "soak": memory.soak,
+    "outages": faults.outages,
+    "refusals": faults.refusals,
+    "page": page.views,
+}
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("--litellm", metavar="PROGRAM", help="the `litellm` command, in a venv of its own")
-    parser.add_argument("measures", nargs="*", help="latency, stalls, events, streams, storage, soak; default: all")
+    parser.add_argument("measures", nargs="*", help=f"latency, {', '.join(_MEASURES)}; by default all")
     arguments = parser.parse_args()
-    known = {
-        one.__name__: one
-        for one in (measures.stalls, measures.events, measures.streams, measures.storage, measures.soak)
-    }
-    known = {"latency": partial(measures.latency, litellm=arguments.litellm), **known}
+    known = {"latency": partial(speed.latency, litellm=arguments.litellm), **_MEASURES}
     if unknown := set(arguments.measures) - known.keys():
         parser.error(f"no such measure: {', '.join(unknown)}")
     warnings.simplefilter("ignore", ResourceWarning)  # aiohttp frowns on large bodies given as bytes

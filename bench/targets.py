@@ -22,6 +22,7 @@ class Target(NamedTuple):
     name: str
     port: int
     process: psutil.Process
+    admin_url: str = ""
 
     @property
     def url(self) -> str:
@@ -65,26 +66,18 @@ class Lab(ExitStack):
         port = _free_port()
         return self._start("bare relay", port, sys.executable, "-m", "bench.servers", port, upstream.url)
 
-    def redis(self) -> Target:
-        port = _free_port()
+    def redis(self, port: int = 0) -> Target:
+        port = port or _free_port()
         return self._start("Redis", port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
 
     def prefixwatch(self, upstream: Target, redis: Target | None = None, *, budget: bool = False) -> Target:
-        port, config = _free_port(), Path(__file__).with_name("all-checks.toml")
-        flags = [
-            "--upstream",
-            upstream.url,
-            "--listen",
-            f"127.0.0.1:{port}",
-            "--admin",
-            "127.0.0.1:0",
-            "--config",
-            config,
-        ]
+        port, admin, config = _free_port(), f"127.0.0.1:{_free_port()}", Path(__file__).with_name("all-checks.toml")
+        flags = ["--upstream", upstream.url, "--listen", f"127.0.0.1:{port}", "--admin", admin, "--config", config]
         flags += ["--redis", f"redis://127.0.0.1:{redis.port}"] if redis else []
         name = f"prefixwatch, {'Redis' if redis else 'embedded'}{', budget' if budget else ''}"
         variables = {"PREFIXWATCH_LIMITS__BUDGET_TOKENS": str(10**12)} if budget else {}
-        return self._start(name, port, sys.executable, "-m", "prefixwatch", "serve", *flags, **variables)
+        started = self._start(name, port, sys.executable, "-m", "prefixwatch", "serve", *flags, **variables)
+        return started._replace(admin_url=f"http://{admin}")
 
     def litellm(self, program: str, upstream: Target, *, window_check: bool) -> Target:
         model = {

@@ -6,7 +6,7 @@ Columns concatenate, so a stretch of history that was seen before brings its own
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import compress, count
+from itertools import compress, count, starmap
 from typing import TypeVar
 
 from prefixwatch._core.items import MESSAGE_TOKENS, Item
@@ -65,4 +65,4 @@ class Columns:
 
     def replies(self) -> list[range]:
         """Each run of items that the model wrote."""
-        return [range(*run.span()) for run in _REPLY.finditer(self.letters)]
+        return list(starmap(range, map(re.Match.span, _REPLY.finditer(self.letters))))

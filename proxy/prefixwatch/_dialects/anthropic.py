@@ -110,7 +110,7 @@ def _usage(usage: Json) -> Usage:
 
 
 class _Parser(ReplyParser):
-    near_end = re.compile(rb'message_stop|"type": ?"error"')
+    near_end = (b"message_stop", b'"error"')
 
     def __init__(self) -> None:
         super().__init__()

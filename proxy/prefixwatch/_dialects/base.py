@@ -51,8 +51,8 @@ class Overflow(NamedTuple):
 class ReplyParser(ABC):
     """Builds one reply, from its events or from its whole body."""
 
-    # Events are parsed in batches until this shows that the end is near; from then on, as they come.
-    near_end: ClassVar[re.Pattern[bytes]]
+    # Events are parsed in batches until one of these shows that the end is near; from then on, as they come.
+    near_end: ClassVar[tuple[bytes, ...]]
 
     def __init__(self) -> None:
         self.ended = False  # the event has come after which a client may send its next request

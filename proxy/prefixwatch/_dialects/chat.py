@@ -45,7 +45,7 @@ def _call(call: Json, pointer: str) -> Block:
 
 
 class _Parser(ReplyParser):
-    near_end = re.compile(rb'\[DONE\]|"error"')
+    near_end = (b"[DONE]", b'"error"')
 
     def __init__(self) -> None:
         super().__init__()

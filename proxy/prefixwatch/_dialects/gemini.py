@@ -85,7 +85,7 @@ def _only_text(response: object) -> str:
 
 
 class _Parser(ReplyParser):
-    near_end = re.compile(rb'finishReason|"error"')
+    near_end = (b"finishReason", b'"error"')
 
     def __init__(self) -> None:
         super().__init__()

@@ -61,7 +61,7 @@ def _single(item: Json, kind: str) -> Block:
 
 
 class _Parser(ReplyParser):
-    near_end = re.compile(rb"response\.(?:completed|incomplete|failed)")
+    near_end = (b"response.completed", b"response.incomplete", b"response.failed")
 
     def __init__(self) -> None:
         super().__init__()

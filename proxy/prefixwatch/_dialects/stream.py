@@ -36,12 +36,14 @@ class ReplyReader:
         """Returns whether the reply's last event has now come."""
         if self._too_large:
             return False
-        searched = max(0, len(self._pending) - _OVERLAP)
-        self._pending += chunk
+        pending, fresh = self._pending, -len(chunk) - _OVERLAP
+        pending += chunk
         if self._streamed:
-            self._near_end = self._near_end or bool(self._parser.near_end.search(self._pending, searched))
-            if self._near_end or len(self._pending) >= self._parse_at:
-                self._parse_events(searched if self._near_end and self._parse_at == 0 else 0)
+            for sign in self._parser.near_end:
+                if pending.find(sign, fresh) >= 0:
+                    self._near_end = True
+            if self._near_end or len(pending) >= self._parse_at:
+                self._parse_events(fresh if self._parse_at == 0 else 0)
         if len(self._pending) > MAX_PENDING_BYTES:
             self._too_large, self._pending = True, bytearray()
         return self._parser.ended

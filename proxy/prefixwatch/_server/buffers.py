@@ -7,7 +7,7 @@ from aiohttp import web
 from prefixwatch._config import Network
 from prefixwatch._dialects.bounds import OutOfBounds
 
-_STALL_SECONDS = 60  # a client that stops in mid-body must not keep its share for ever
+_UPLOAD_SECONDS = 300  # a client that stalls or drips must not keep its share for ever
 
 
 class Overloaded(Exception):
@@ -29,13 +29,12 @@ class Lease:
     async def read(self, request: web.Request) -> bytes:
         self._check(request.content_length or 0)
         chunks = []
-        async with asyncio.timeout(_STALL_SECONDS) as stall:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
             async for chunk in request.content.iter_any():
                 self._check(len(chunk))
                 self._held += len(chunk)
                 self._buffers.held += len(chunk)
                 chunks.append(chunk)
-                stall.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
         return b"".join(chunks)
 
     def _check(self, more: int) -> None:

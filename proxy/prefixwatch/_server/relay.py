@@ -94,7 +94,7 @@ class Relay:
                 message = "too many bytes are in flight (network.max_bytes_in_flight)."
                 return _error(dialect, 503, message, {"retry-after": "1"})
             except TimeoutError:
-                return _error(dialect, 408, "the request's body stopped arriving.")
+                return _error(dialect, 408, "the request's body did not arrive in time.")
             try:
                 response = await self._answer(request, route, target, headers, exchange, body)
                 await exchange.finish()

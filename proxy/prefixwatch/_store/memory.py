@@ -1,6 +1,5 @@
 """The embedded backend: private to the process, bounded in bytes, least recently used out first."""
 
-import heapq
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, assert_never
@@ -70,8 +69,8 @@ class MemoryBackend:
     def _rank(self, rank: op.Rank) -> None:
         self._update(rank.key, rank.scores, rank.ttl)
         scores = self._table(rank.key)
-        lowest = heapq.nsmallest(max(0, len(scores) - rank.keep), scores, key=scores.__getitem__)
-        self._update(rank.key, dict.fromkeys(lowest), rank.ttl)
+        if len(scores) > rank.keep:
+            self._update(rank.key, dict.fromkeys(sorted(scores, key=scores.__getitem__)[: -rank.keep]), rank.ttl)
 
     def _hold(self, hold: op.Hold) -> tuple[int, bool]:
         table = self._table(hold.key)

@@ -107,12 +107,21 @@ class RedisBackend:
 
 
 async def _execute(client: Redis | RedisCluster, commands: list[_Command]) -> list[Any]:
-    if len(commands) == 1:
-        return [await client.execute_command(*commands[0])]
-    pipeline = client.pipeline(transaction=False)
-    for command in commands:
-        pipeline.execute_command(*command)
-    return await pipeline.execute()
+    if isinstance(client, RedisCluster):
+        pipeline = client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return await pipeline.execute()
+    # The client's own pipeline takes longer than Redis does.
+    connection = await client.connection_pool.get_connection()
+    try:
+        await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        return [await connection.read_response() for _ in commands]
+    except BaseException:
+        await connection.disconnect(nowait=True)  # its unread replies must reach nobody else
+        raise
+    finally:
+        await client.connection_pool.release(connection)
 
 
 def _plan(operation: op.Operation, *, sharded: bool) -> _Plan:
@@ -128,7 +137,7 @@ def _plan(operation: op.Operation, *, sharded: bool) -> _Plan:
         case op.GetFields(key, names):
             return [("HMGET", key, *names)], _first
         case op.GetTable(key):
-            return [("HGETALL", key)], _first
+            return [("HGETALL", key)], _table
         case op.PutFields(key, fields, ttl, True):
             return [("HSET", key, *chain(*fields.items())), ("EXPIRE", key, ttl)], _first
         case op.PutFields(key, fields, ttl):
@@ -148,3 +157,9 @@ def _plan(operation: op.Operation, *, sharded: bool) -> _Plan:
 
 def _first(replies: list[Any]) -> Any:
     return replies[0]
+
+
+def _table(replies: list[Any]) -> Any:
+    """A cluster's client makes a dict of the fields, and a bare connection gives them flat."""
+    (fields,) = replies
+    return fields if isinstance(fields, dict) else dict(zip(fields[::2], fields[1::2], strict=True))
