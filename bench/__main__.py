@@ -12,7 +12,8 @@ import uvloop
 from bench import faults, memory, page, speed
 from bench.targets import Lab
 
-_MEASURES: dict[str, Callable[[aiohttp.ClientSession, Lab], Awaitable[None]]] = {
+Measure = Callable[[aiohttp.ClientSession, Lab], Awaitable[None]]
+_MEASURES: dict[str, Measure] = {
     "stalls": speed.stalls,
     "events": speed.events,
     "streams": memory.streams,
@@ -29,7 +30,7 @@ async def main() -> None:
     parser.add_argument("--litellm", metavar="PROGRAM", help="the `litellm` command, in a venv of its own")
     parser.add_argument("measures", nargs="*", help=f"latency, {', '.join(_MEASURES)}; by default all")
     arguments = parser.parse_args()
-    known = {"latency": partial(speed.latency, litellm=arguments.litellm), **_MEASURES}
+    known: dict[str, Measure] = {"latency": partial(speed.latency, litellm=arguments.litellm), **_MEASURES}
     if unknown := set(arguments.measures) - known.keys():
         parser.error(f"no such measure: {', '.join(unknown)}")
     warnings.simplefilter("ignore", ResourceWarning)  # aiohttp frowns on large bodies given as bytes

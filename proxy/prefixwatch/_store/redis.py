@@ -113,7 +113,7 @@ async def _execute(client: Redis | RedisCluster, commands: list[_Command]) -> li
             pipeline.execute_command(*command)
         return await pipeline.execute()
     # The client's own pipeline takes longer than Redis does.
-    connection = await client.connection_pool.get_connection()
+    connection = await client.connection_pool.get_connection()  # type: ignore[no-untyped-call]
     try:
         await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
         return [await connection.read_response() for _ in commands]
