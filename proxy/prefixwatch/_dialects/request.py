@@ -1,6 +1,7 @@
 """From a body to its prompt. Only messages not seen before are parsed."""
 
 import secrets
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from xxhash import xxh3_128_intdigest
@@ -24,6 +25,11 @@ class TooMuchWork(Exception):
     """More of the body is new than the caller had time for."""
 
 
+class _Settings(NamedTuple):
+    slots: Slots
+    blocks: dict[str, list[Block]]  # by their pointer
+
+
 class _Allowance:
     def __init__(self, new_bytes: float) -> None:
         self._left = new_bytes
@@ -38,6 +44,7 @@ class PromptReader:
     def __init__(self, hasher: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
         self._hasher = hasher
         self._entries: Memo[Entry] = Memo(memo_bytes // 2)
+        self._known_settings: Memo[_Settings] = Memo(memo_bytes // 16)
         self._stretches = Stretches(memo_bytes // 2)
         self._seed = secrets.randbits(64)  # so that nobody can craft two messages with one fast hash
 
@@ -50,7 +57,7 @@ class PromptReader:
         homes: dict[Section, str] = {"settings": "/model", "tools": "/tools", "messages": f"/{of_messages.field}"}
         allowance = _Allowance(max_new_bytes)
         with parsing():
-            settings = self._settings(body, profile, sections["settings"])
+            sections["settings"], settings = self._settings(body, profile)
             for source in of_the_head:
                 if source.section not in homes or source.field in body.fields.raw:
                     homes[source.section] = f"/{source.field}"
@@ -91,19 +98,19 @@ class PromptReader:
             entry = self._entries.get(key)
             if entry is None:
                 allowance.spend(len(element))
-                entry = self._entry(key, blocks_of(source, element), listed=source.section == "messages")
+                entry = self._entry(blocks_of(source, element), listed=source.section == "messages")
+                self._entries.put(key, entry, _ENTRY_BYTES + sum(map(footprint, entry.items)))
             origins.append(Origin(field, index if is_list else None, entry))
         return origins
 
-    def _entry(self, key: int, blocks: list[Block], *, listed: bool) -> Entry:
+    def _entry(self, blocks: list[Block], *, listed: bool) -> Entry:
         bounds.check_items(len(blocks))
-        entry = Entry(
+        return Entry(
             items=self.items(blocks, listed=listed),
             pointers=tuple(block.pointer for block in blocks),
             breakpoints=tuple((at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint),
             exempt=tuple(at for at, block in enumerate(blocks) if block.exempt),
         )
-        return self._entries.put(key, entry, _ENTRY_BYTES + sum(map(footprint, entry.items)))
 
     def items(self, blocks: list[Block], *, listed: bool = True) -> tuple[Item, ...]:
         """The items of one message."""
@@ -112,17 +119,21 @@ class PromptReader:
             for at, block in enumerate(blocks)
         )
 
-    def _settings(self, body: Body, profile: Profile, slots: Slots) -> dict[str, list[Block]]:
+    def _settings(self, body: Body, profile: Profile) -> _Settings:
         """One item for each setting, sent or not, so that sending one moves no other item."""
-        blocks = {}
+        raw, model = body.fields.raw, body.envelope.model
+        sent = b"\0".join([raw.get(name.partition(".")[0], b"") for name in profile.settings])
+        key = (model, xxh3_128_intdigest(sent, self._seed), *profile.settings)
+        if known := self._known_settings.get(key):
+            return known
+        settings = _Settings(Slots(), {})
         for name in ("model", *profile.settings):
-            value = body.envelope.model if name == "model" else body.fields.get(name)
+            value = model if name == "model" else body.fields.get(name)
             text = "(default)" if value is None or value in DEFAULTS.get(name, ()) else compact(value)
-            pointer, key = "/" + name.replace(".", "/"), xxh3_128_intdigest(f"{name} {text}".encode(), self._seed)
-            blocks[pointer] = [Block("setting", "system", text, name=name)]
-            entry = self._entries.get(key) or self._entry(key, blocks[pointer], listed=False)
-            slots.add(Origin(pointer, None, entry), hosted=profile.hosted)
-        return blocks
+            pointer, blocks = "/" + name.replace(".", "/"), [Block("setting", "system", text, name=name)]
+            settings.blocks[pointer] = blocks
+            settings.slots.add(Origin(pointer, None, self._entry(blocks, listed=False)), hosted=False)
+        return self._known_settings.put(key, settings, 2 * len(sent) + 3 * _ENTRY_BYTES * len(settings.blocks))
 
 
 def _place_messages(

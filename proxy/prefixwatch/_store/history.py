@@ -30,6 +30,7 @@ class _TurnOnly(Struct, array_like=True):
 _TURN = msgspec.msgpack.Decoder(_TurnOnly)
 _RECORD = msgspec.msgpack.Decoder(Record)
 _FAMILY = msgspec.msgpack.Decoder(Family)
+_INDEX = key("i")
 _CARRIED_ON = b">"  # before a turn's id, the field that marks it as having a child
 _LAYOUT_ITEMS = 40_000
 _REMEMBERED = 20_000
@@ -46,7 +47,7 @@ class History:
 
     async def find(self, index_keys: Sequence[bytes]) -> list[str | None]:
         """The id of the turn filed under each key."""
-        (found,) = await self.backend.run(op.Get([key("i", one) for one in index_keys]))
+        (found,) = await self.backend.run(op.Get([_INDEX + one for one in index_keys]))
         return [one and one.decode() for one in found]
 
     async def known(self, turn_ids: Iterable[str], layouts_of: str = "") -> tuple[list[Known], dict[bytes, bytes]]:
@@ -79,7 +80,7 @@ class History:
         writes: list[op.Operation] = [op.PutFields(key("t", turn.conversation), fields, self._ttl)]
         if delta:
             writes.append(op.PutFields(key("l", turn.conversation), {turn.id.encode(): delta}, self._ttl))
-        writes += [op.Put(key("i", one), turn_id.encode(), self._ttl) for one, turn_id in index.items()]
+        writes += [op.Put(_INDEX + one, turn_id.encode(), self._ttl) for one, turn_id in index.items()]
         await self.backend.run(*writes)
 
     async def turns(self, turn_ids: Sequence[str]) -> list[Turn | None]:
