@@ -69,7 +69,7 @@ async def test_predicted_lost_tokens_are_within_a_tenth(ask, where):
 
 
 async def test_the_window_count_is_within_two_percent_on_continuing_turns(ask):
-    """Each turn adds 100 to 1,000 characters of code or prose to a prompt of 1,000 to 4,000 tokens."""
+    """Each turn adds 100 to 1,000 characters of code or prose to a prompt that starts at about 1,000 tokens."""
     choose, errors = random.Random(1), []
     for opening in CODE[:3]:
         messages = [{"role": "system", "content": opening[:3500]}]
