@@ -1,7 +1,8 @@
 """Line two runs of items up, so that one insertion is one difference."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Container
 from typing import NamedTuple
 
 from prefixwatch._core.items import Item
@@ -13,28 +14,45 @@ class Hunk(NamedTuple):
 
 
 def align(old: list[Item], new: list[Item]) -> list[Hunk]:
-    """The places where the two differ. After each, they rejoin at the nearest item that both hold.
+    """The places where the two differ.
+
+    They are first joined at the items that each holds once, since a "Done." or an "ok" would match any of its kind.
+    What lies between those is then joined at any item.
+    """
+    ours, theirs = [item.digest for item in old], [item.digest for item in new]
+    in_ours, in_theirs = Counter(ours), Counter(theirs)
+    unique = {digest for digest, count in in_ours.items() if count == in_theirs[digest] == 1}
+    gaps = _differences(ours, theirs, Hunk(range(len(old)), range(len(new))), unique)
+    return [hunk for gap in gaps for hunk in _differences(ours, theirs, gap, in_ours)]
+
+
+def _differences(old: list[bytes], new: list[bytes], within: Hunk, joints: Container[bytes]) -> list[Hunk]:
+    """After each difference, the two rejoin at the nearest of `joints` that both hold.
 
     Each search costs no more than the hunk that it finds, so the whole is linear; difflib is quadratic on a history
     full of equal results.
     """
     places: defaultdict[bytes, list[int]] = defaultdict(list)
-    for at, item in enumerate(new):
-        places[item.digest].append(at)
+    for at in within.new:
+        if new[at] in joints:
+            places[new[at]].append(at)
     hunks = []
-    i = j = 0
-    while i < len(old) or j < len(new):
-        if i < len(old) and j < len(new) and old[i].digest == new[j].digest:
+    i, j, ends = within.old.start, within.new.start, (within.old.stop, within.new.stop)
+    while (i, j) != ends:
+        if i < ends[0] and j < ends[1] and old[i] == new[j]:
             i, j = i + 1, j + 1
             continue
-        rejoin = (len(old), len(new))
-        for ahead in range(i, len(old)):
+        rejoin = ends
+        for ahead in range(i, ends[0]):
             if ahead + j >= sum(rejoin):
                 break
-            candidates = places.get(old[ahead].digest, ())
+            candidates = places.get(old[ahead], ())
             nearest = bisect_left(candidates, j)
             if nearest < len(candidates) and ahead + candidates[nearest] < sum(rejoin):
                 rejoin = (ahead, candidates[nearest])
-        hunks.append(Hunk(range(i, rejoin[0]), range(j, rejoin[1])))
+        gone, came = range(i, rejoin[0]), range(j, rejoin[1])
+        while gone and came and old[gone[-1]] == new[came[-1]]:
+            gone, came = gone[:-1], came[:-1]
+        hunks.append(Hunk(gone, came))
         i, j = rejoin
     return hunks

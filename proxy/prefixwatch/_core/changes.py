@@ -54,12 +54,14 @@ def _first_break(section: Section, old: list[Item], new: list[Item], later: list
         hunks.pop()  # it follows everything that the turn sent
     if not hunks:
         return None
-    first = hunks[0]
+    first = hunks[0] = _from_start_of_reply(old, hunks[0])
     gone, came = old[first.old.start : first.old.stop], new[first.new.start : first.new.stop]
     oldest = section == "messages" and all(item.role != "model" for item in old[: first.old.start])
     cause = "reordered" if _moved(old, new, later, hunks) else _cause(gone, came, oldest)
     if cause == "slid" and first.old.stop < len(old) and not old[first.old.stop].first:
         cause = "removed"  # only part of a message went
+    if cause == "slid" and first.old.start and all(item.role != "model" for item in gone):
+        cause = "removed"  # behind a message that stays, a window drops whole exchanges
     dropped = cause in ("slid", "removed") or (cause == "pruned" and not came)
     return Break(
         section,
@@ -70,6 +72,17 @@ def _first_break(section: Section, old: list[Item], new: list[Item], later: list
         places=len(hunks),
         saved=max(0, weigh(old) - weigh(new)),
     )
+
+
+def _from_start_of_reply(old: list[Item], hunk: Hunk) -> Hunk:
+    """Where replies open alike, a dropped one seems to be cut from behind its opening to behind the next one's."""
+    start, stop = hunk.old.start, hunk.old.stop
+    while not hunk.new and start and old[start - 1].digest == old[stop - 1].digest:
+        if not old[start - 1].role == old[start].role == "model":
+            break
+        start, stop = start - 1, stop - 1
+    back = hunk.old.start - start
+    return Hunk(range(start, stop), range(hunk.new.start - back, hunk.new.stop - back))
 
 
 def _moved(old: list[Item], new: list[Item], later: list[Item], hunks: list[Hunk]) -> bool:

@@ -1,8 +1,10 @@
 """Recognising a new window: old replies are gone, and something stands in for them."""
 
 import re
+from collections import defaultdict
 
 from prefixwatch._core.columns import Columns
+from prefixwatch._core.fingerprint import MILESTONE_CHARS, shared_chars
 from prefixwatch._core.items import Item
 from prefixwatch._core.lineage import lead_of
 from prefixwatch._core.prompt import Layout, Prompt
@@ -52,8 +54,13 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
     """`quoting` holds the positions of the items that quote an earlier reply."""
     replies = [old.items[run.start : run.stop] for run in Columns(old.items).replies()]
     in_prompt = len(replies)
-    places = {_identity(item): at for at, item in reversed(list(enumerate(new.items))) if item.role == "model"}
-    found = [places.get(_identity(lead)) for reply in (*replies, old_reply) if (lead := lead_of(reply))]
+    places = defaultdict(list)
+    for at, item in enumerate(new.items):
+        if item.role == "model":
+            places[_identity(item)].append(at)
+    # Of several equal replies, the ones that remain are taken to be the latest.
+    leads = [_identity(lead) for reply in (*replies, old_reply) if (lead := lead_of(reply))]
+    found = [places[lead].pop() if places[lead] else None for lead in reversed(leads)][::-1]
     if None not in found:
         return False
     # The gap runs from the last reply kept before the first loss to the first reply kept after it.
@@ -73,11 +80,20 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
         return True
     hints = {new.items[at].hint for at in texts}
     if end is None:
-        return "recap" in hints and not first_lost
+        return "recap" in hints and start == new.starts[1]
     lost = found[first_lost : found.index(end)]
     standing = sum(start <= run.start and run.stop <= end for run in new.columns.replies())
-    substantial = any(at >= new.messages_at and new.items[at].tokens >= _STAND_IN_TOKENS for at in texts)
+    substantial = any(at >= new.messages_at and _could_summarise(new.items[at], old) for at in texts)
     return standing < len(lost) and (substantial or bool(hints & {"recap", "summary_like"}))
+
+
+def _could_summarise(text: Item, old: Layout) -> bool:
+    """Not a notice that messages were dropped, and not a new version of a message that was there before."""
+    versions = (
+        (text.name and text.name == item.name) or shared_chars(item, text) >= MILESTONE_CHARS
+        for item in old.section("messages")
+    )
+    return text.tokens >= _STAND_IN_TOKENS and text.hint != "placeholder" and not any(versions)
 
 
 def _identity(item: Item) -> bytes:

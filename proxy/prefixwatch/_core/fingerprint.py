@@ -19,8 +19,9 @@ _MILESTONE_BYTES = 2
 _SKETCH_WORDS = 48
 _SKETCH_BYTES = 64
 _FIRST_LINE_BYTES = 4
+_FIRST_LINE_CHARS = 80  # a template may run on into retrieved text without a line break
 _MAX_JSON_CHARS = 1 << 20  # a longer text is compared as text: sorting its keys would stall other threads
-_UNIQUE_ID_CHARS = 16  # shorter ids, such as "call_0", recur across conversations
+_UNIQUE_ID_CHARS = 16  # beside the tool's name; "call_0" and "functions.read_file:0" recur across conversations
 
 _JSON_SPACE = re.compile(r"\\[nrt]")
 
@@ -51,7 +52,8 @@ class Fingerprinter:
         shape, steady = self._loose_digests(block)
         is_text = block.kind == "text"
         name = markers.fragment_kind(block.text) if is_text and block.role != "model" else block.name
-        unique = block.call_id if block.kind == "call" and len(block.call_id) >= _UNIQUE_ID_CHARS else block.signature
+        generated = block.kind == "call" and len(block.call_id.replace(block.name, "")) >= _UNIQUE_ID_CHARS
+        unique = block.call_id if generated else block.signature
         counted = f"{block.name} {block.text}" if block.kind == "call" else block.text
         return Item(
             digest=digest,
@@ -89,7 +91,8 @@ class Fingerprinter:
         bits = 0
         for feature in (*words, *map(" ".join, pairwise(words))):
             bits |= 1 << int.from_bytes(self.hash(utf8(feature), size=2)) % (8 * _SKETCH_BYTES)
-        return self.hash(utf8(opening.partition("\n")[0]), size=_FIRST_LINE_BYTES) + bits.to_bytes(_SKETCH_BYTES)
+        first_line = opening.partition("\n")[0][:_FIRST_LINE_CHARS]
+        return self.hash(utf8(first_line), size=_FIRST_LINE_BYTES) + bits.to_bytes(_SKETCH_BYTES)
 
 
 def _with_sorted_keys(text: str) -> str:

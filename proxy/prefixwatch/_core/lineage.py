@@ -17,7 +17,8 @@ from prefixwatch._core.text import utf8
 from prefixwatch._core.turn import Trace, Turn
 
 _REPLIES_SEARCHED = 3
-_ENDS_SEARCHED = 4  # a turn that failed has no reply, so its prompt may end at any of the last few items
+_REPLIES_SEARCHED_AGAIN = 32  # canned exchanges, or another agent's turns, may follow the parent's reply
+_ENDS_SEARCHED = 8  # a turn that failed has no reply, so its prompt may end at any of the last few items
 _TELLING_CHARS = 80  # a reply this long is not stock text
 _DIGEST_BYTES = 8
 
@@ -36,10 +37,14 @@ class Candidate(NamedTuple):
     same_thread: bool
     holds_reply: bool
     intact: bool
+    joins: bool = True  # whether the request, at that depth, ends as the turn's prompt did
 
     @property
-    def rank(self) -> tuple[int, bool, bool, bool, float]:
-        return self.depth, self.same_thread, self.holds_reply, self.intact, self.known.turn.time
+    def rank(self) -> tuple[float, ...]:
+        waiting = not self.known.carried_on
+        plain = self.holds_reply or (self.intact and waiting)
+        evidence = self.same_thread, plain, self.intact, self.holds_reply, self.joins
+        return self.depth, *evidence, waiting, self.known.turn.time
 
 
 class Keys(Struct, frozen=True):
@@ -77,6 +82,12 @@ class Ending(Struct, frozen=True):
     last_input: Item | None
     last_reply: Item | None
 
+    @property
+    def seam(self) -> bytes:
+        return (self.last_reply.shape if self.last_reply else b"") + (
+            self.last_input.steady if self.last_input else b""
+        )
+
     def keys(self, keys: Keys, reply: Sequence[Item]) -> list[bytes]:
         """The same call files a turn with its reply, and finds it from a request that replays the reply."""
         found = [keys.prompt(self.prompt)]
@@ -98,8 +109,9 @@ class Ending(Struct, frozen=True):
 
 
 def lead_of(reply: Iterable[Item]) -> Item | None:
-    """The item by which a reply is known. Reasoning will not do: clients drop it."""
-    return next((item for item in reply if item.kind != "reasoning"), None)
+    """The item by which a reply is known. Reasoning will not do, as clients drop it, nor a stock preamble."""
+    said = [item for item in reply if item.kind != "reasoning"]
+    return next((item for item in said if item.kind == "call" or item.chars >= _TELLING_CHARS), next(iter(said), None))
 
 
 class Search:
@@ -110,6 +122,18 @@ class Search:
         self.replies = prompt.columns.replies()
         self._digests = bytes(prompt.columns.digests)
         self.ending = self._ending(len(self.replies), len(prompt.items))
+        self._endings: dict[range, Ending] = {}  # before each of the replies searched, the latest first
+        self._reach(_REPLIES_SEARCHED)
+
+    def _reach(self, replies: int) -> None:
+        numbers = range(len(self.replies))[-replies:]
+        self._endings = {self.replies[at]: self._ending(at, self.replies[at].start) for at in reversed(numbers)}
+
+    def widen(self) -> bool:
+        """Search further back from now on. False if that adds nothing."""
+        searched = len(self._endings)
+        self._reach(_REPLIES_SEARCHED_AGAIN)
+        return len(self._endings) > searched
 
     def digest(self, length: int) -> bytes:
         """One digest of the first `length` items."""
@@ -128,9 +152,7 @@ class Search:
         total = len(self.prompt.items)
         ends = range(max(self.prompt.messages_at + 1, total - _ENDS_SEARCHED), total)
         keys = [self.keys.prompt(self.ending.prompt), *(self.keys.prompt(self.digest(end)) for end in ends)]
-        for number in range(len(self.replies))[-_REPLIES_SEARCHED:]:
-            run = self.replies[number]
-            ending = self._ending(number, run.start)
+        for run, ending in self._endings.items():
             keys += ending.keys(self.keys, self.reply(run)) + ending.blind_keys(self.keys)
         return list(dict.fromkeys(keys + self.keys.latest(self.prompt)))
 
@@ -144,14 +166,21 @@ class Search:
         if trace.length < len(items) and self.digest(trace.length) == trace.prompt:
             following = items[trace.length : trace.length + len(trace.reply) + 1]
             holds = _find_reply(trace.reply, following) is not None
-            return Candidate(known, trace.length, same_thread, holds, True) if holds or same_thread else None
-        for run in reversed(self.replies[-_REPLIES_SEARCHED:]):
-            if _find_reply(trace.reply, self.reply(run)) is not None:
-                return Candidate(known, self._start_of(trace.reply, run), same_thread, True, False)
-        # A client that rewrites replies plainly goes on from a turn when it holds one reply more than that did.
+            # Without an id, a first turn whose answer is passed over is only an opening that two conversations share.
+            opening = not (trace.thread or trace.replies) and trace.reply and following[0].role != "model"
+            continued = holds or (same_thread and not opening)
+            return Candidate(known, trace.length, same_thread, holds, True) if continued else None
+        holding = [run for run in self._endings if _find_reply(trace.reply, self.reply(run))]
+        joining = [run for run, ending in self._endings.items() if ending.seam == trace.seam]
+        if holding:
+            run = next((run for run in holding if run in joining), holding[0])
+            return Candidate(known, self._start_of(trace.reply, run), same_thread, True, False, run in joining)
+        # A client that rewrites replies plainly goes on from a turn when its last reply follows that turn's last
+        # exchange, or when it holds one reply more than that turn did.
         placed = trace.replies or trace.thread or not trace.reply
-        plainly = placed and len(self.replies) == trace.replies + 1 and not known.carried_on
-        return Candidate(known, self.replies[-1].start, True, False, False) if plainly and same_thread else None
+        joins = bool(joining) and joining[0] == self.replies[-1]
+        plainly = placed and (joins or len(self.replies) == trace.replies + 1) and not known.carried_on
+        return Candidate(known, self.replies[-1].start, True, False, False, joins) if plainly and same_thread else None
 
     def _start_of(self, reply: Sequence[Item], run: range) -> int:
         """Parallel calls may be replayed each with its result, which spreads one reply over several runs."""
@@ -160,11 +189,12 @@ class Search:
         parts = (other for other in nearby if any(item.anchor in anchors for item in self.reply(other)))
         return next(parts, run).start
 
-    def skips_turns(self, candidate: Candidate) -> bool:
+    def skips_turns(self, candidate: Candidate, old: Layout) -> bool:
         """Whether the request holds a real reply after the candidate's. A change may have come with that turn."""
-        own = {item.anchor for item in candidate.known.trace.reply}
+        seen = {item.anchor or item.shape for item in (*old.items, *candidate.known.trace.reply)}
         later = (item for run in self.replies if run.start > candidate.depth for item in self.reply(run))
-        return any(item.anchor not in own if item.anchor else item.chars >= _TELLING_CHARS for item in later)
+        real = (item for item in later if item.anchor or item.chars >= _TELLING_CHARS)
+        return any((item.anchor or item.shape) not in seen for item in real)
 
 
 def _find_reply(reply: Sequence[Item], among: Sequence[Item]) -> Item | None:
@@ -190,7 +220,7 @@ def related(old: Layout, new: Layout) -> bool:
     return 2 * alike >= min(sum(item.tokens for item in ours), sum(item.tokens for item in theirs))
 
 
-def corroborated(candidate: Candidate, old: Layout, new: Layout) -> bool:
+def corroborated(candidate: Candidate, old: Layout, new: Prompt) -> bool:
     """Whether a turn whose prompt has changed is really this request's parent, and not a look-alike."""
     trace = candidate.known.trace
     anchors = {item.anchor for item in trace.reply if item.anchor}
@@ -198,17 +228,27 @@ def corroborated(candidate: Candidate, old: Layout, new: Layout) -> bool:
         return True
     if not candidate.same_thread:
         return False
-    lead = lead_of(trace.reply)
-    telling = bool(trace.thread) or bool(lead and lead.chars >= _TELLING_CHARS)
+    lead, history = lead_of(trace.reply), old.section("messages")
+    original = bool(lead and lead.chars >= _TELLING_CHARS and all(item.shape != lead.shape for item in history))
+    # A label that few-shot examples also hold is a reply only where it follows the question, or adds to their number.
+    if not (original or candidate.joins or len(new.columns.replies()) > trace.replies):
+        return False
+    telling = original or bool(trace.thread)
     if candidate.holds_reply and telling and not candidate.known.carried_on:
         return True
-    history = old.section("messages")
     held = {item.steady for item in new.items[new.messages_at : candidate.depth]}
     kept = [item for item in history if item.steady in held]
-    if not candidate.holds_reply and any(item.role == "model" and item.steady not in held for item in history):
+    if not (candidate.holds_reply or candidate.joins) and not _replies_kept(history, held, unseen=not trace.reply):
         return False
     if not trace.reply and len(kept) == len(history):
         return True  # its reply was never seen, and all else agrees
     # A greeting and a stock answer are common to many conversations.
     distinctive = telling or sum(item.chars for item in (*kept, *trace.reply)) >= _TELLING_CHARS // 2
     return distinctive and 2 * len(kept) >= len(history)
+
+
+def _replies_kept(history: Sequence[Item], held: set[bytes], *, unseen: bool) -> bool:
+    """Whether all the earlier replies are held. Where the latest was seen and is not, mere labels will not do."""
+    replies = [item for item in history if item.role == "model"]
+    real = unseen or any(item.anchor or item.chars >= _TELLING_CHARS for item in replies)
+    return real and all(item.steady in held for item in replies)

@@ -21,11 +21,20 @@ _KNOWN: tuple[tuple[Role, str, Hint], ...] = (
 _REACH: dict[Role, int] = {"user": 400, "system": 4000, "model": 0}
 
 _SUMMARY_LIKE = re.compile(r"summar[yi]|\bcompact|\bcondense|\brecap\b", re.IGNORECASE)
+_ASKING = re.compile(r"summari[sz]e\b", re.IGNORECASE)
 _OF_THE_PAST = re.compile(
     r"conversation|history|earlier|previous|prior|so far|^\W{0,4}summary\W{0,2}[:>]", re.IGNORECASE
 )
-_PLACEHOLDER = re.compile(r"cleared|omitted|truncated|removed|pruned|elided|collapsed|redacted", re.IGNORECASE)
+# The heading under which a summary is added to a system prompt, however far down. Its first letter may be either case.
+_SUMMARY_HEADING = re.compile(
+    r"(?:ummary of (?:\w+ ){0,2}[Cc]onversation|onversation[ _][Ss]ummary)(?: \w+){0,2}[:>\n]", re.ASCII
+)
+_PLACEHOLDER = re.compile(
+    r"cleared|omitted|truncat|removed|pruned|elided|collapsed|redacted|masked|hidden|dropped|trimmed", re.IGNORECASE
+)
+_OF_MESSAGES = re.compile(r"messages|conversation|history|context", re.IGNORECASE)
 _SHORT = 300
+_NOTICE_CHARS = 500
 
 _OPENING_TAG = re.compile(r"\s{0,16}<([A-Za-z][\w.:-]{0,47})(?: [^<>\n]{0,200})?>")
 _UNTAGGED_FRAGMENTS = {"# AGENTS.md ": "AGENTS.md"}  # Codex
@@ -44,9 +53,13 @@ def hint(block: Block) -> Hint:
     for role, phrase, meaning in _KNOWN:
         if role == block.role and phrase in opening:
             return meaning
-    if not _SUMMARY_LIKE.search(block.text, 0, _SHORT):
-        return ""
-    return "recap" if _OF_THE_PAST.search(block.text, 0, _SHORT) else "summary_like"
+    if block.role == "system" and _SUMMARY_HEADING.search(block.text):
+        return "recap"
+    if not (mention := _SUMMARY_LIKE.search(block.text, 0, _SHORT)):
+        notice = len(block.text) <= _NOTICE_CHARS and _PLACEHOLDER.search(block.text)
+        return "placeholder" if notice and _OF_MESSAGES.search(block.text) else ""
+    asking = _ASKING.match(block.text, mention.start())
+    return "recap" if not asking and _OF_THE_PAST.search(block.text, 0, _SHORT) else "summary_like"
 
 
 def fragment_kind(text: str) -> str:

@@ -28,7 +28,7 @@ Rule = Literal[
     "unreadable",
     "bounds",
 ]
-Action = Literal["warned", "truncated", "would_refuse", "refused"]
+Action = Literal["warned", "would_truncate", "truncated", "would_refuse", "refused"]
 Note = Literal[
     "unreadable_body",
     "hidden_history",
@@ -212,6 +212,8 @@ class Trace(Struct, array_like=True):
     cached: Cached | None = None
     reply: tuple[Item, ...] = ()
     answered: bool = False
+    seam: bytes = b""  # a digest of its last exchange, where the reply joins on
+    twins: list[str] = field(default_factory=list)  # turns of other conversations with the same prompt and no id
 
 
 class Record(Struct, array_like=True):

@@ -56,8 +56,9 @@ def _message(value: Any) -> list[Block]:
 
 def _content(content: object, role: Role, pointer: str) -> list[Block]:
     if isinstance(content, str):
-        return [Block("text", role, content, pointer)]
-    return [marked(_block(block, role, f"{pointer}/{at}"), block) for at, block in objects(content)]
+        return [Block("text", role, content, pointer)] if content else []
+    blocks = [marked(_block(block, role, f"{pointer}/{at}"), block) for at, block in objects(content)]
+    return [block for block in blocks if block.kind != "text" or block.text or block.breakpoint]
 
 
 def _block(block: Json, role: Role, pointer: str) -> Block:

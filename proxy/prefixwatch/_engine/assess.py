@@ -36,7 +36,7 @@ def assess(
     anchor = parent.trace if parent and comparable and parent.trace.anchored else None
     size = turn.tokens.estimated = ratios.estimate(turn.model or "", weight, anchor)
     envelope = prompt.envelope
-    whole = not envelope.hidden and (not envelope.previous or bool(parent and parent.trace.whole))
+    whole = not envelope.hidden and (not envelope.previous or (parent.trace.whole if parent else turn.verdict == "new"))
     known = parent.trace if parent else None
     scale = Scale(
         prompt,
@@ -75,6 +75,8 @@ def assess(
         thread=search.keys.thread,
         whole=whole,
         cached=held,
+        seam=search.ending.seam,
+        twins=judgement.twins,
     )
     streaks.carry_on(trace, turn, head, parent)
     return trace, scale, Expectation(forecast, if_processed, anchor, bool(ends and held and held.entries))

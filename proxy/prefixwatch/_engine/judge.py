@@ -1,5 +1,7 @@
 """The verdict: ask the store for the turns that a request may carry on, and decide."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct, field
 
 from prefixwatch._core import compaction
@@ -17,6 +19,7 @@ HEAVY_ITEMS = 1500
 HEAVY_CHARS = 32_768
 _HEAVY_DELTAS = 200
 _CANDIDATES = 3
+_TWINS_KEPT = 16
 
 
 class Judgement(Struct):
@@ -26,6 +29,7 @@ class Judgement(Struct):
     breaks: list[Break] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     about: str | None = None  # for a side request, the turn whose history it quotes
+    twins: list[str] = field(default_factory=list)  # see `Trace`
 
 
 class _LayoutGone(Exception):
@@ -48,32 +52,51 @@ class Judge:
         if envelope.hidden:
             return Judgement("unknown", notes=["hidden_history"])
         try:
-            return await (self._by_reply_id() if envelope.previous else self._by_content())
+            return await (self._by_reply_id() if envelope.previous else self._by_index())
         except StoreAway:
             return Judgement("unknown", notes=["store_away"])
         except _LayoutGone:
             return Judgement("unknown", notes=["unseen_turns"])
 
-    async def _by_content(self) -> Judgement:
+    async def _by_index(self) -> Judgement:
         known = await self._look_up(self.search.lookups())
-        candidates = sorted(filter(None, map(self.search.weigh, known)), key=lambda one: one.rank, reverse=True)
+        judgement = await self._by_content(known)
+        # The index holds one turn for a prompt, so each remembers those that it displaces.
+        for same in filter(self.search.repeats, () if self._keys.thread else known):
+            displaced = [] if judgement.verdict == "retry" or same.carried_on else [same.turn.id]
+            judgement.twins = [*same.trace.twins, *displaced][-_TWINS_KEPT:]
+        return judgement
+
+    async def _by_content(self, known: list[Known]) -> Judgement:
+        candidates = await self._candidates(known)
         best = candidates[0] if candidates else None
         if repeated := self._repeated(known, best):
             return Judgement("retry", repeated)
         if best and best.intact and best.same_thread and not best.known.carried_on:
             return self._carried_on(best, None, [])
         parent, old, about = await self._choose(candidates)
+        if parent is None and self.search.widen():
+            parent, old, _ = await self._choose(await self._candidates(await self._look_up(self.search.lookups())))
         breaks = await self._breaks(old, parent.depth) if parent and old else []
         if parent is None or parent.intact or any(found.section == "messages" for found in breaks):
             quoted, quoting = await self._quotations()
-            windows = [*quoted, *(known if self._keys.thread else ()), *([parent.known] if parent else ())]
+            windows = _windows([*quoted, *(known if self._keys.thread else ())], parent, about)
             if compacted := await self._compaction(windows, quoting):
                 return compacted
             if parent is None:
                 return self._unrelated(quoted, about)
-        if breaks and self.search.skips_turns(parent):
+        if old and breaks and self.search.skips_turns(parent, old):
             return Judgement("unknown", notes=["unseen_turns"])
         return self._carried_on(parent, old, breaks)
+
+    async def _candidates(self, known: list[Known]) -> list[Candidate]:
+        """Best first. Where the best has been carried on already, a twin of it may still be waiting."""
+        found = list(filter(None, map(self.search.weigh, known)))
+        best = max(found, key=lambda one: one.rank, default=None)
+        if best and best.known.carried_on:
+            twins = await self._load(best.known.trace.twins)
+            found += filter(None, (self.search.weigh(twin) for twin in twins if not twin.carried_on))
+        return sorted(found, key=lambda one: one.rank, reverse=True)
 
     async def _by_reply_id(self) -> Judgement:
         (turn_id,) = await self._patience.wait(self._history.find([self._keys.reply_id(self.prompt.envelope.previous)]))
@@ -86,6 +109,9 @@ class Judge:
         parent, old = known[0], await self._layout(turn_id, stored)
         self.prompt = self.prompt.continuing(old, parent.trace.reply, "/previous_response_id")
         self.search = Search(self.prompt, self._keys)
+        # A request that leaves its instructions out has lost them, and is no side request.
+        if parent.trace.whole and self.prompt.section("instructions") and not related(old, self.prompt):
+            return Judgement("new", about=turn_id)
         if parent.carried_on:
             for same in await self._look_up([self._keys.prompt(self.search.ending.prompt)]):
                 return Judgement("retry", same)
@@ -102,7 +128,9 @@ class Judge:
         if best is None:  # a first turn: without an id, only one that went unanswered is being retried
             return None if repeated.trace.answered else repeated
         # A second run of a deterministic script repeats the first run's prompts, in a conversation of its own.
-        second_run = not best.known.carried_on and best.known.turn.time > repeated.turn.time
+        second_run = not best.known.carried_on and (
+            repeated.trace.answered or best.known.turn.time > repeated.turn.time
+        )
         return None if second_run and best.known.turn.conversation != repeated.turn.conversation else repeated
 
     async def _choose(self, candidates: list[Candidate]) -> tuple[Candidate | None, Layout | None, Known | None]:
@@ -170,7 +198,7 @@ class Judge:
     async def _look_up(self, keys: list[bytes]) -> list[Known]:
         return await self._load(await self._patience.wait(self._history.find(keys)))
 
-    async def _load(self, turn_ids: list[str | None]) -> list[Known]:
+    async def _load(self, turn_ids: Iterable[str | None]) -> list[Known]:
         distinct = dict.fromkeys(filter(None, turn_ids))
         return (await self._patience.wait(self._history.known(distinct)))[0] if distinct else []
 
@@ -184,3 +212,11 @@ class Judge:
             raise _LayoutGone
         self._history.layouts[turn_id] = layout
         return layout
+
+
+def _windows(turns: list[Known], parent: Candidate | None, about: Known | None) -> list[Known]:
+    """The turns whose window a request may be replacing."""
+    if parent:  # what became of an earlier turn's history was judged before
+        return [parent.known, *(one for one in turns if one.turn.time > parent.known.turn.time)]
+    # A side request resembles the last one of its kind, which was a single turn and had no window to replace.
+    return [one for one in turns if one.turn.parent or not about]
