@@ -1,5 +1,7 @@
 """The configuration: flags over the environment over a TOML file, all checked before anything starts."""
 
+import logging
+import os
 import re
 import tomllib
 from fnmatch import fnmatchcase
@@ -30,7 +32,11 @@ from prefixwatch._core.policy import Limits, Rules, Table
 from prefixwatch._core.text import visible
 from prefixwatch._core.truncate import MINIMUM_CAP
 
+log = logging.getLogger(__name__)
+
 ROOT_UPSTREAM = "default"
+_PREFIX = "PREFIXWATCH_"
+_SET_BY_KUBERNETES = re.compile("_PORT|_SERVICE_")  # for a Service of our name
 _BUILT_IN = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
@@ -66,7 +72,7 @@ def _address(value: object) -> object:
 
 def http_url(value: str) -> str:
     url = urlsplit(value)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", value):
         raise ValueError("expected a URL such as https://api.example.com")
     if url.username or url.query or url.fragment:
         raise ValueError("an upstream's URL cannot hold a user name, a query or a fragment")
@@ -185,6 +191,10 @@ class Config(Table):
         for name, upstream in self.upstreams.items():
             if not upstream.url and name not in _BUILT_IN:
                 raise ValueError(f"upstreams.{name}.url: is required")
+        names = (ROOT_UPSTREAM, *_BUILT_IN, *self.upstreams)
+        for at, override in enumerate(self.overrides):
+            if not any(fnmatchcase(name, override.upstream) for name in names):
+                raise ValueError(f"overrides.{at}.upstream: {override.upstream!r} matches none of {', '.join(names)}")
         if self.truncates and any(limits.result_cap[0] < MINIMUM_CAP for limits in self._all_limits):
             raise ValueError(f'limits: item_action = "truncate" needs caps of at least {MINIMUM_CAP} tokens')
         return self
@@ -215,7 +225,7 @@ class Config(Table):
 
 
 class _Environment(Config, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="PREFIXWATCH_", env_nested_delimiter="__", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
 
 
 def load_config(file: Path | None = None, **flags: object) -> Config:
@@ -223,14 +233,26 @@ def load_config(file: Path | None = None, **flags: object) -> Config:
         from_file = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
     except (OSError, ValueError) as error:
         raise SetupError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+    _check_variables()
     try:
         from_environment = EnvSettingsSource(_Environment)()
         from_flags = {name: value for name, value in flags.items() if value is not None}
         return Config.model_validate(merged(merged(from_file, from_environment), from_flags))
     except SettingsError as error:
-        raise SetupError(str(error)) from None
+        table = str(error).split('"')[1].upper()
+        raise SetupError(f'{_PREFIX}{table}: a list or a table must be JSON, such as ["a", "b"]') from None
     except ValidationError as error:
         raise SetupError(_first_problem(error)) from None
+
+
+def _check_variables() -> None:
+    """A name with `__` is surely meant as a setting. Another may be the user's own, such as PREFIXWATCH_URL."""
+    for name in os.environ:
+        setting, nested, _ = name.removeprefix(_PREFIX).lower().partition("__")
+        if name.startswith(_PREFIX) and setting not in Config.model_fields and not _SET_BY_KUBERNETES.search(name):
+            if nested:
+                raise SetupError(f"{name}: unknown setting")
+            log.warning("%s is not a setting, and has no effect", visible(name))
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -244,6 +266,8 @@ def _first_problem(error: ValidationError) -> str:
     if problem["type"] == "extra_forbidden":
         return visible(f"{key}: unknown setting")
     message = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] not in ("value_error", "missing") and not re.search("secret|token$|redis", key):
+    if problem["type"] not in ("value_error", "missing") and not re.search(
+        "secret|token$|redis|^upstreams.[^.]+$", key
+    ):
         message += f", not {problem['input']!r}"
     return visible(f"{key}: {message}" if key else message)

@@ -3,33 +3,29 @@
 import bz2
 import gzip
 import json
-import logging
 import lzma
 import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from prefixwatch._config import SetupError
 from prefixwatch._core.clients import TELLING_HEADERS
-from prefixwatch._core.text import utf8
-from prefixwatch._dialects.values import obj, objects, string
+from prefixwatch._dialects.values import obj, string
+from prefixwatch._outlet import Outlet
+from prefixwatch._redaction import credentials_among, redacted, without_credentials
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-log = logging.getLogger(__name__)
-
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open, ".zst": zstd.open}
 _HARMLESS_PARAMETERS = ("alt", "beta", "api-version")
-_SECRETS_OF_TOOLS = ("authorization", "authorization_token", "headers")
-_SHORTEST_SECRET = 12  # a dummy key such as "k" occurs all over a prompt
 _MAX_LINE_CHARS = 256 << 20
 
 
@@ -46,67 +42,46 @@ class Recorded(NamedTuple):
 
 
 class Recorder:
-    """Appends from a thread of its own, in order, so that a slow disk delays no request."""
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_pending_bytes: int) -> None:
+        if path.suffix in _OPENERS:
+            raise SetupError(f"cannot record to {path}: a recording is written as plain text. Compress it afterwards")
         try:
-            self._file = open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
             if path.is_file():
                 path.chmod(0o600)
+                os.lseek(self._descriptor, max(0, path.stat().st_size - 1), os.SEEK_SET)
+                if os.read(self._descriptor, 1) not in (b"", b"\n"):  # its last writer was killed in mid-line
+                    os.write(self._descriptor, b"\n")
         except OSError as error:
             raise SetupError(f"cannot record to {path}: {error.strerror}") from None
-        self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="recorder")
+        self._outlet = Outlet("the recording", self._descriptor, max_pending_bytes)
 
-    def append(
-        self, request: Recorded, secrets: list[str], status: int | None, content_type: str, reply: bytes
-    ) -> None:
-        self._writer.submit(
-            self._write, request._replace(status=status, content_type=content_type, reply=reply), secrets
-        )
-
-    def _write(self, exchange: Recorded, secrets: list[str]) -> None:
-        line = _line(exchange)
-        for secret in secrets:  # a provider's error may quote the key that it turned down
-            if len(secret) >= _SHORTEST_SECRET:
-                line = line.replace(utf8(secret), b"[redacted]")
-        try:
-            self._file.write(line)
-            self._file.flush()
-        except OSError as error:
-            log.error("an exchange was not recorded: %s", error.strerror)
+    def append(self, request: Recorded, status: int | None, content_type: str, reply: bytes) -> None:
+        exchange = request._replace(status=status, content_type=content_type, reply=reply)
+        self._outlet.write_later(partial(_line, exchange), len(exchange.body) + len(reply))
 
     def close(self) -> None:
-        self._writer.shutdown()
-        self._file.close()
+        self._outlet.close()
+        os.close(self._descriptor)
 
 
 def _line(exchange: Recorded) -> bytes:
     path, _, query = exchange.path.partition("?")
-    query = urlencode([pair for pair in parse_qsl(query) if pair[0] in _HARMLESS_PARAMETERS])
+    harmless = urlencode([pair for pair in parse_qsl(query) if pair[0] in _HARMLESS_PARAMETERS])
     fields: dict[str, Any] = {
         "time": exchange.time,
         "method": exchange.method,
-        "path": f"{path}?{query}" if query else path,
+        "path": f"{path}?{harmless}" if harmless else path,
         "upstream": exchange.upstream,
         "headers": {name: value for name, value in exchange.headers.items() if name in TELLING_HEADERS},
     }
+    body, secrets = without_credentials(exchange.body)
+    secrets += credentials_among([*exchange.headers.items(), *parse_qsl(query)])
     if exchange.status is not None:
         reply = exchange.reply.decode(errors="replace")
         fields["response"] = {"status": exchange.status, "content_type": exchange.content_type, "body": reply}
-    return b'%b, "body": %b}\n' % (json.dumps(fields).encode()[:-1], _without_secrets(exchange.body))
-
-
-def _without_secrets(body: bytes) -> bytes:
-    """Remote MCP tools carry their servers' credentials in the body."""
-    if b'"mcp' not in body:
-        return body.translate(None, b"\r\n") or b"null"  # in valid JSON these stand only between values
-    parsed = json.loads(body)
-    holders = (parsed, *(item for _, item in objects(parsed.get("input"))))
-    for tools in (holder.get(field) for holder in holders for field in ("tools", "mcp_servers")):
-        for _, tool in objects(tools):
-            tool.update({key: "[redacted]" for key in _SECRETS_OF_TOOLS if key in tool})
-            tool.update({key: string(tool[key]).partition("?")[0] for key in ("url", "server_url") if key in tool})
-    return json.dumps(parsed).encode()
+    body = body.translate(None, b"\r\n") or b"null"  # in valid JSON these stand only between values
+    return redacted(b'%b, "body": %b}\n' % (json.dumps(fields).encode()[:-1], body), secrets)
 
 
 def read_recording(path: Path) -> Iterator[tuple[int, Recorded]]:
@@ -135,6 +110,9 @@ def _exchange(line: str) -> Recorded:
     fields = json.loads(line.encode())
     if not isinstance(fields, dict) or not isinstance(fields.get("path"), str):
         raise ValueError("expected an object with `path` and `body`")
+    method = string(fields.get("method")).upper() or "POST"
+    if method == "POST" and "body" not in fields:
+        raise ValueError("a POST needs its `body`")
     time, response = fields.get("time"), obj(fields.get("response"))
     if time is not None and not (isinstance(time, int | float) and 0 <= time < 1e11):
         raise ValueError("`time` must be a number of seconds since 1970")
@@ -143,7 +121,7 @@ def _exchange(line: str) -> Recorded:
         raise ValueError("`response.status` must be a number from 100 to 599")
     return Recorded(
         time,
-        string(fields.get("method")).upper() or "POST",
+        method,
         fields["path"],
         {
             name.lower(): string(value)

@@ -113,6 +113,13 @@ def test_the_report_survives_an_ascii_terminal(record):
     assert done.stdout.endswith(b"Failed.\n")
 
 
+def test_a_turn_that_could_not_be_judged_is_not_called_clean(check, record):
+    file = record(healthy)
+    file.write_text(file.read_text() + '{"path": "/v1/messages", "body": null}')
+    code, out, _ = check(file)
+    assert (code, out.splitlines()[-1]) == (0, "Passed, but 1 turn could not be judged.")
+
+
 def test_the_floor_is_configurable(check, record, tmp_path):
     (config := tmp_path / "config.toml").write_text("rules.lost_tokens_floor = 0")
     assert check("--config", config, record(light_bust))[0] == 1
@@ -182,6 +189,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(check, record, tmp_path
         (".jsonl", lambda data: b"", "damaged.jsonl: no turns in this recording"),
         (".jsonl", lambda data: b'{"method": "GET", "path": "/v1/models"}', "no turns in this recording"),
         (".jsonl", lambda data: b'{"path": "/v1/messages", "body": 5}', "no turn could be judged"),
+        (".jsonl", lambda data: data + b'{"path": "/v1/messages"}', "damaged.jsonl:5: a POST needs its `body`"),
         (".jsonl", lambda data: data[:-20], "damaged.jsonl:4: not valid JSON"),
         (".jsonl", lambda data: data + b"\n[1]", "damaged.jsonl:6: expected an object with `path` and `body`"),
         (".jsonl", lambda data: data + b'{"path": "caf\xe9"}', "damaged.jsonl:5: not UTF-8 text"),

@@ -67,6 +67,8 @@ def test_a_byte_order_mark_and_crlf_are_fine(tmp_path):
         ('redis = "http://:hunter2@cache"', "redis: expected a URL such as redis://host:6379"),
         ('redis = "redis://:hunter2@cache:99999"', "redis: expected a URL such as redis://host:6379"),
         ('redis = "redis://:hunter2@cache?no_such_option=1"', "redis: expected a URL such as redis://host:6379"),
+        ('upstreams.local = "https://user:hunter2@example.com"', "upstreams.local: Input should be a valid dictionary"),
+        ('[[overrides]]\nupstream = "antropic"', "overrides.0.upstream: 'antropic' matches none of default, openai"),
         ("[upstreams.local]", "upstreams.local.url: is required"),
         ('"\\u001b[2J" = 1', r"\x1b[2J: unknown setting"),
         ("a = \nb = 1", "config.toml: Invalid value (at line 1, column 5)"),
@@ -80,16 +82,32 @@ def test_a_mistake_is_named_in_one_line_without_secrets(tmp_path, text, message)
     assert not re.search("\n|hunter2", str(raised.value))
 
 
-def test_a_mistake_in_the_environment_is_named(monkeypatch):
-    monkeypatch.setenv("PREFIXWATCH_LIMITS__ITEM_MAX", "7")
-    with pytest.raises(SetupError, match=r"limits\.item_max: unknown setting"):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("LIMITS__ITEM_MAX", "limits.item_max: unknown setting"),
+        ("LIMIT__ITEM_MAX_TOKENS", "PREFIXWATCH_LIMIT__ITEM_MAX_TOKENS: unknown setting"),
+        ("RULES__REVIEWED", "PREFIXWATCH_RULES: a list or a table must be JSON"),
+    ],
+)
+def test_a_mistake_in_the_environment_is_named(monkeypatch, name, message):
+    monkeypatch.setenv(f"PREFIXWATCH_{name}", "seven")
+    with pytest.raises(SetupError, match=message):
         load_config()
+
+
+def test_a_variable_that_may_be_the_users_own_only_draws_a_warning(monkeypatch, caplog):
+    monkeypatch.setenv("PREFIXWATCH_REDIS_URL", "redis://cache")
+    monkeypatch.setenv("PREFIXWATCH_SERVICE_HOST", "set by Kubernetes")
+    assert load_config() == Config()
+    assert caplog.messages == ["PREFIXWATCH_REDIS_URL is not a setting, and has no effect"]
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (("--listen", "{busy}"), "cannot listen on {busy} (--listen): Address already in use"),
+        (("--record", "t.gz"), "cannot record to t.gz: a recording is written as plain text. Compress it afterwards"),
         (("--config", "missing.toml"), "missing.toml: No such file or directory"),
         (("--record", "missing/turns.jsonl"), "cannot record to missing/turns.jsonl: No such file or directory"),
     ],

@@ -1,6 +1,7 @@
 """`prefixwatch run`."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -28,7 +29,9 @@ def run(provider):
         # Every upstream is the test's own, so that nothing can leave this machine.
         urls = {"OPENAI_BASE_URL": "/gateway/v1", "ANTHROPIC_BASE_URL": "", "GOOGLE_GEMINI_BASE_URL": ""}
         variables = os.environ | {name: provider.url + path for name, path in urls.items()}
-        return subprocess.run((*PREFIXWATCH, "run", *arguments), env=variables, capture_output=True, text=True)
+        return subprocess.run(
+            (*PREFIXWATCH, "run", *arguments), env=variables, input="", capture_output=True, text=True
+        )
 
     return run
 
@@ -57,3 +60,16 @@ def test_a_missing_command_is_named(run):
         127,
         "prefixwatch: cannot run 'no-such-program': No such file or directory\n",
     )
+
+
+def test_turns_that_could_not_be_judged_are_no_pass(run):
+    unreadable = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/responses', b'?')"
+    done = run("--fail-on-bust", "--", sys.executable, "-c", unreadable)
+    assert done.returncode == 2
+    assert "lost unknown" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
+def test_a_signal_is_passed_on_to_the_command(run, name):
+    signalling = f"import os, signal, time; time.sleep(0.3); os.kill(os.getppid(), signal.{name}); time.sleep(60)"
+    assert run("--", sys.executable, "-c", signalling).returncode == 128 + signal.Signals[name]

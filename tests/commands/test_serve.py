@@ -6,9 +6,11 @@ import pty
 import stat
 import subprocess
 
+import pytest
+
 from tests.support.agent import Agent, picked
-from tests.support.delivery import Remote
-from tests.support.programs import free_port, started
+from tests.support.delivery import Remote, until
+from tests.support.programs import PATIENCE_SECONDS, eventually, free_port, started
 from tests.support.servers import PREFIXWATCH
 from tests.support.wires import ANTHROPIC, WIRES, Said, User
 
@@ -17,7 +19,7 @@ def test_it_starts_with_the_base_urls_to_use_and_any_warning(serve):
     proxy = serve(limits__item_action="truncate")
     for line in ("OPENAI_BASE_URL={}/openai/v1", "ANTHROPIC_BASE_URL={}/anthropic", "GOOGLE_GEMINI_BASE_URL={}/gemini"):
         assert f"export {line.format(proxy.url)}\n" in proxy.output
-    assert "changing a cap re-cuts them in live conversations" in proxy.output
+    assert eventually(lambda: "changing a cap re-cuts them in live conversations" in proxy.output)
 
 
 async def test_on_a_terminal_a_turn_is_one_readable_line_and_users_text_stays_text(provider, client):
@@ -60,3 +62,24 @@ async def test_a_private_recording_gives_the_verdicts_that_the_proxy_gave(serve,
         picked(turn, *facts) for turn in live
     ]
     assert [turn["verdict"] for turn in live] == ["new", "append", "bust"] * 4
+
+
+@pytest.mark.parametrize("closed", [False, True], ids=["never read", "closed"])
+async def test_a_log_that_takes_no_more_holds_no_request_up(provider, client, closed):
+    port = free_port()
+    flags = ("--upstream", provider.url, "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0")
+    with started(*PREFIXWATCH, "serve", *flags, port=port, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        if closed:
+            process.stdout.close()
+        for _ in range(200):  # twice what a pipe holds
+            assert (await client.post(f"http://127.0.0.1:{port}/v1/messages", json={"messages": []})).status == 200
+        process.terminate()
+        assert process.wait(PATIENCE_SECONDS) == 0
+        assert process.stderr.read().count(b"lines are missing from the turn log: Broken pipe") == closed
+
+
+async def test_a_recording_cut_in_mid_line_does_not_spoil_the_next(start_proxy, provider, tmp_path):
+    (recording := tmp_path / "turns.jsonl").write_text('{"time": 17')
+    await Agent(ANTHROPIC, Remote(provider, await start_proxy(record=recording))).ask()
+    await until(lambda: recording.read_text().count("\n") == 2)
+    assert json.loads(recording.read_text().splitlines()[1])["path"] == "/v1/messages"

@@ -11,7 +11,7 @@ from prefixwatch._core.tokens import count_tokens
 from prefixwatch._core.truncate import MINIMUM_CAP, truncate
 from tests.support.agent import Agent, picked, prose, rules_of
 from tests.support.delivery import Engine
-from tests.support.wires import ANTHROPIC, CHAT, Result, Said, User, call
+from tests.support.wires import ANTHROPIC, CHAT, RESPONSES, Result, Said, User, call
 
 LIMITS = {"item_max_tokens": 3000, "item_action": "truncate"}
 LOG = "".join(f"line {number}: naïve 世界 🙂\n" for number in range(1000))
@@ -90,3 +90,36 @@ async def test_an_image_in_a_cut_result_stays():
 async def test_other_items_are_never_cut(shadow, action):
     async with Engine(limits=LIMITS, rules={"shadow": shadow}) as engine:
         assert rules_of(await Agent(CHAT, engine).ask(LOG)) == {"item": action}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "status"),
+    [
+        ([{"type": "text", "text": LOG}, {"type": "tool_reference", "tool_name": "search"}], 200),
+        ([{"type": "document", "source": {"type": "text", "data": prose(1000)}}, {"type": "text", "text": LOG}], 200),
+        ([{"type": "text", "text": "Found:"}, {"type": "document", "source": {"type": "text", "data": LOG}}], 400),
+    ],
+    ids=["reference", "short document", "long document"],
+)
+async def test_only_text_is_cut_and_the_whole_fits_or_is_refused(blocks, status):
+    async with Engine(limits=LIMITS) as engine:
+        agent = Agent(ANTHROPIC, engine)
+        agent.history += [User("Go."), asked := call(), Result(asked, "")]
+        agent.rewrite = lambda body: body["messages"][-1]["content"][0].update(content=blocks)
+        turn = await agent.turn()
+        assert (turn["status"], rules_of(turn)["item"]) == (status, "truncated" if status == 200 else "refused")
+
+
+async def test_a_result_with_no_text_of_its_own_is_refused():
+    async with Engine(limits=LIMITS) as engine:
+        agent = Agent(RESPONSES, engine)
+        found = {"type": "tool_search_output", "call_id": "c", "tools": [{"name": "a", "description": LOG}]}
+        agent.rewrite = lambda body: body["input"].append(found)
+        assert picked(await agent.ask(), "verdict", "status") == ("new", 400)
+
+
+async def test_in_shadow_nothing_is_cut():
+    async with Engine(limits=LIMITS, rules={"shadow": True}) as engine:
+        agent = Agent(CHAT, engine)
+        assert rules_of(await agent.read(LOG))["item"] == "would_truncate"
+        assert engine.forwarded == agent.last.body

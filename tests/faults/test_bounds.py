@@ -13,6 +13,7 @@ from tests.support.delivery import until
 
 TURN = "/v1/chat/completions"
 MIB = 2**20
+HELD = MIB - 5000
 
 
 def listing(element, times):
@@ -54,16 +55,18 @@ async def test_an_upload_to_another_endpoint_is_streamed_past_the_limit(start_pr
     assert len(provider.received[0].body) == 20 * MIB
 
 
-async def test_a_turn_is_shed_while_too_many_bytes_are_in_flight(serve, provider, client):
+@pytest.mark.parametrize(("encode", "coding"), [(bytes, "identity"), (gzip.compress, "gzip")])
+async def test_a_turn_is_shed_while_too_many_bytes_are_in_flight(serve, provider, client, encode, coding):
+    request = {"data": encode(bytes(MIB)), "headers": {"content-encoding": coding}}
     proxy = serve("--upstream", provider.url, network__max_bytes_in_flight=MIB, network__max_body_bytes=MIB)
     _, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
-    writer.write(b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (TURN.encode(), MIB) + bytes(MIB - 1))
-    await until(lambda: proxy.metric("buffered_bytes") == MIB - 1)
-    reply = await client.post(proxy.url + TURN, data=b"{}")
+    writer.write(b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (TURN.encode(), MIB) + bytes(HELD))
+    await until(lambda: proxy.metric("buffered_bytes") == HELD)
+    reply = await client.post(proxy.url + TURN, **request)
     assert (reply.status, reply.headers["retry-after"], proxy.metric("shed_total")) == (503, "1", 1)
     writer.close()
     await until(lambda: proxy.metric("buffered_bytes") == 0)
-    assert (await client.post(proxy.url + TURN, data=b"{}")).status == 200
+    assert (await client.post(proxy.url + TURN, **request)).status == 200
 
 
 async def test_a_body_is_not_held_for_the_life_of_its_stream(serve, provider, client):

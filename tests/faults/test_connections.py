@@ -1,11 +1,13 @@
 """The upstream refuses, stalls, resets or breaks off; the client leaves or reads slowly."""
 
 import asyncio
+from contextlib import nullcontext
 
 import aiohttp
 import psutil
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from tests.support.delivery import until
 from tests.support.programs import PATIENCE_SECONDS, eventually, free_port
@@ -77,16 +79,27 @@ async def test_no_answer_is_an_error_and_the_post_is_not_replayed(proxy, provide
     assert proxy.metric("upstream_errors_total", kind=kind) == 1
 
 
-@pytest.mark.parametrize("handler", [breaks_off, falls_silent, breaks_its_framing])
-async def test_a_stream_cut_upstream_stays_visibly_cut(proxy, provider, client, handler):
-    provider.answer = handler
+@pytest.mark.parametrize(("handler", "idle"), [(breaks_off, 900), (falls_silent, 1), (breaks_its_framing, 900)])
+async def test_a_stream_cut_upstream_stays_visibly_cut(serve, provider, handler, idle):
+    provider.answer, proxy = handler, serve("--upstream", provider.url, network__idle_seconds=idle)
     reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
     writer.write(b'POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: 15\r\n\r\n{"messages":[]}' % TURN.encode())
-    assert (await reader.read()).endswith(EVENT + b"\r\n")  # everything that came, and no final chunk
+    received = await asyncio.wait_for(reader.read(), PATIENCE_SECONDS)
+    assert received.endswith(EVENT + b"\r\n")  # everything that came, and no final chunk
     writer.close()
     (turn,) = proxy.logged(1)
     assert (turn["outcome"], turn["tokens"]["input"]) == ("unknown", None)
     assert proxy.metric("upstream_errors_total", kind="cut") == 1
+
+
+@pytest.mark.parametrize(("handler", "ending"), [(begin_stream, nullcontext()), (breaks_off, pytest.raises(OSError))])
+async def test_an_http_1_0_client_can_tell_a_whole_stream_from_a_cut_one(start_proxy, provider, handler, ending):
+    provider.answer = handler
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL((await start_proxy()).url).port)
+    writer.write(b"GET /events HTTP/1.0\r\nConnection: keep-alive\r\n\r\n")
+    with ending:
+        assert (await asyncio.wait_for(reader.read(), PATIENCE_SECONDS)).endswith(EVENT)
+    writer.close()
 
 
 async def test_a_live_stream_outlasts_the_idle_timeout(proxy, provider, client):

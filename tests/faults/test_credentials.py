@@ -1,6 +1,7 @@
 """No credential reaches Redis, a log, a metric, a recording or the API."""
 
 import asyncio
+import json
 
 from tests.support.agent import Agent
 from tests.support.delivery import Remote
@@ -18,15 +19,21 @@ async def test_from_any_header_the_query_or_an_mcp_tool(serve, provider, redis_s
     headers = {name: f"{SECRET}-{name}" for name in HEADERS} | {"authorization": f"Bearer {SECRET}-bearer"}
     remote = Remote(provider, proxy)
     agent = Agent(RESPONSES, remote, headers=headers)
-    mcp = {"type": "mcp", "server_url": f"https://mcp.example/?t={SECRET}", "authorization": SECRET}
-    agent.rewrite = lambda body: body["tools"].append(mcp | {"headers": {"x-token": SECRET}})
+    mcp = {
+        "type": "mcp",
+        "server_url": f"https://u:{SECRET}@mcp.example/?t={SECRET}-url",
+        "authorization": f"{SECRET}-mcp",
+    }
+    agent.rewrite = lambda body: body["tools"].append(mcp | {"headers": {"x-token": f"Bearer {SECRET}-inner"}})
     await agent.ask()
     agent.tools.reverse()
     turn = await agent.ask()
     assert turn["verdict"] == "bust"
 
     sent = agent.exchange(Said("No."))
-    rejection = b'{"error": {"message": "Incorrect API key: %b-bearer"}}' % SECRET.encode()
+    rejection = json.dumps(
+        {"error": {"message": f"Incorrect keys: {headers}", "tools": agent.body()["tools"]}}
+    ).encode()
     await remote.deliver(sent._replace(path=f"{sent.path}?key={SECRET}-query", status=401, reply=rejection))
     provider.answer = lambda request: request.transport.close() or asyncio.sleep(60)
     unreachable = await client.post(f"{proxy.url}{sent.path}?key={SECRET}", data=sent.body, headers=headers)

@@ -1,15 +1,16 @@
 """Whatever happens to Redis, no request fails, the limits hold, no false bust follows, and it recovers by itself."""
 
+import asyncio
 import signal
 from contextlib import contextmanager
 
 import pytest
 
 from tests.support.agent import Agent, picked, prose, rules_of
-from tests.support.delivery import Remote
+from tests.support.delivery import Engine, Remote, until
 from tests.support.programs import eventually
 from tests.support.servers import RedisServer
-from tests.support.wires import CHAT
+from tests.support.wires import CHAT, Said, User
 
 # The wait is long enough that only the fault, and never a busy test machine, uses it up.
 SETTINGS = {"limits__item_max_tokens": 5000, "limits__window_tokens": 10_000, "store__wait_ms": 400}
@@ -89,3 +90,28 @@ async def test_absent_at_start_and_no_budget_meanwhile(serve, provider, tmp_path
             assert picked(await agent.ask(read=0), "status", "verdict", "notes") == (200, "unknown", ["store_away"])
         server.start()
         await recovers(agent, proxy)
+
+
+async def test_a_damaged_record_costs_the_verdict_and_not_the_limits(redis_server):
+    async with Engine(redis=redis_server.url, store={"wait_ms": 10_000}, limits={"item_max_tokens": 5000}) as engine:
+        agent = Agent(CHAT, engine)
+        parent = await agent.ask()
+        redis_server.client.hset(f"pw1:t:{parent['conversation']}", parent["id"], "garbage")
+        assert picked(await agent.ask(prose(5001)), "verdict", "status") == ("unknown", 400)
+
+
+async def test_a_client_that_leaves_while_redis_is_slow_reserves_nothing(redis_server):
+    async with Engine(redis=redis_server.url, store={"wait_ms": 10_000}, limits={"budget_tokens": 4000}) as engine:
+        agent = Agent(CHAT, engine, headers={"x-prefixwatch-conversation": "a"})
+        agent.history.append(User("Go."))
+        with slow(redis_server):
+            judging = asyncio.create_task(engine.begin(agent.exchange(Said("Done."))))
+            await until(lambda: redis_server.client.info("clients")["blocked_clients"])
+            judging.cancel()
+        await asyncio.wait([judging])
+        await until(lambda: any(redis_server.client.hgetall(key) == {b"total": b"0"} for key in budgets(redis_server)))
+        assert (await agent.turn())["status"] == 200
+
+
+def budgets(server):
+    return server.client.scan_iter("pw1:b:*")

@@ -13,6 +13,7 @@ import trustme
 from aiohttp import web
 from yarl import URL
 
+from prefixwatch._config import SetupError
 from prefixwatch._recording import zstd
 from tests.support.agent import Agent, picked, prose
 from tests.support.delivery import Remote
@@ -232,3 +233,22 @@ async def test_https_proxy_is_honoured(start_proxy, tls_provider, client, tmp_pa
     assert (await client.post(proxy.url + TURN, data=BODY)).status == 200
     assert asked == [[b"CONNECT", b"127.0.0.1:%d" % tls_provider.port]]
     server.close()
+
+
+async def test_awkward_headers_cost_no_request(start_proxy, provider):
+    async def with_a_control_character(request):
+        request.transport.write(b"HTTP/1.1 200 OK\r\nx-odd: a\x01b\r\nContent-Length: 0\r\n\r\n")
+        await asyncio.Event().wait()
+
+    provider.answer = with_a_control_character
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL((await start_proxy()).url).port)
+    writer.write(b"GET / HTTP/1.1\r\nHost: x\r\nanthropic-beta: a\r\nAnthropic-Beta: b\r\n\r\n")
+    assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+    assert provider.received[0].headers.getall("anthropic-beta") == ["a", "b"]
+    writer.close()
+
+
+async def test_a_bad_proxy_variable_stops_the_start(start_proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://user:dummy@host:port")
+    with pytest.raises(SetupError, match=r"^HTTP_PROXY: expected a URL"):
+        await start_proxy()

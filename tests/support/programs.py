@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import pytest
 
@@ -18,6 +19,7 @@ _INSTALL = {
     "chromium": "apt-get install chromium",
     "docker-compose": "micromamba install -c conda-forge docker-compose",
 }
+_ports = count(os.getpid() * 499)
 PATIENCE_SECONDS = 60  # how long a test waits for something that must happen; never a claim about speed
 
 
@@ -30,8 +32,11 @@ def need(program):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the range that the system hands out, so that no connection takes it before its server starts."""
+    while True:
+        port = 20_000 + next(_ports) % 12_000
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(condition, seconds=PATIENCE_SECONDS):

@@ -39,10 +39,11 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
                     sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
             if baseline:
                 await _compare(watch, config, baseline, report)
-        if not report.judged:
+        if not (report.judged or report.failed):
             raise SetupError("no turn could be judged: each body is unreadable, or the provider holds its history")
         if not as_json:
             report.print(console())
+            report.print_conclusion(console())
         elif baseline:
             report.print_comparison(console(stderr=True))
         return int(report.failed)

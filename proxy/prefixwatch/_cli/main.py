@@ -1,6 +1,7 @@
 """The command line. Each command is imported when it runs, so that `--help` is instant."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -81,6 +82,9 @@ def demo() -> int:
 
 
 def main() -> None:
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # a standard stream was closed, and a socket must not get its number
+    os.close(spare)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an excerpt may hold what the locale cannot spell
     try:

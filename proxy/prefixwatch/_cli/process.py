@@ -4,7 +4,8 @@ import asyncio
 import gc
 import signal
 import sys
-from collections.abc import Coroutine
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import click
@@ -23,11 +24,14 @@ _OPEN_FILES = 65_536
 
 
 def run_to_end(command: Coroutine[Any, Any, int]) -> int:
+    """Any failure of ours is 2, since 1 means that a bust was found."""
     try:
         return run(command)
-    except SetupError as error:
+    except (SetupError, OSError) as error:
         click.echo(f"prefixwatch: {visible(str(error))}", err=True)
-        return 2
+    except Exception:
+        traceback.print_exc()
+    return 2
 
 
 def tune_for_serving() -> None:
@@ -40,12 +44,17 @@ def tune_for_serving() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-async def interrupted() -> None:
-    """Wait for SIGTERM or Ctrl-C. A second one ends the process at once."""
+def interrupted() -> Awaitable[object]:
+    """Done at the next SIGTERM or Ctrl-C. A second one ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    signals = (signal.SIGTERM, signal.SIGINT)
-    for number in signals:
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    await stop.wait()
-    for number in signals:
-        signal.signal(number, signal.SIG_DFL)
+
+    def handle_with(handler: Callable[..., None] | signal.Handlers) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, handler)
+
+    def on_signal(*_: object) -> None:
+        handle_with(signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop.set)
+
+    handle_with(on_signal)
+    return stop.wait()

@@ -13,7 +13,7 @@ from prefixwatch._core.openings import Revision
 from prefixwatch._core.text import visible
 from prefixwatch._core.totals import Problem, Totals, count, count_loss, figures, is_heavy, lost_usd, problems_of
 from prefixwatch._core.turn import Change, Finding, Turn, Verdict
-from prefixwatch._wording import dollars, payback, percent, plural, problem_advice, problem_title
+from prefixwatch._wording import UNKNOWN, dollars, payback, percent, plural, problem_advice, problem_title
 
 _LIMITS = ("item", "cap", "window", "budget", "bounds")
 
@@ -44,7 +44,7 @@ class Report:
 
     @property
     def judged(self) -> bool:
-        return self.turns > self._totals["unknown"] or self.failed
+        return self.turns > self._totals["unknown"]
 
     @property
     def failed(self) -> bool:
@@ -81,7 +81,14 @@ class Report:
         self.print_comparison(out)
         for note, turns in self._notes.items():
             out.print(Text(f"\nnote  {note} ({plural(turns, 'turn')})", "dim"))
-        out.print(Text("\nFailed.", "bold red") if self.failed else Text("\nClean.", "bold green"))
+
+    def print_conclusion(self, out: Console) -> None:
+        if self.failed:
+            out.print(Text("\nFailed.", "bold red"))
+        elif unjudged := self._totals["unknown"]:
+            out.print(Text(f"\nPassed, but {plural(unjudged, 'turn')} could not be judged.", "bold yellow"))
+        else:
+            out.print(Text("\nClean.", "bold green"))
 
     def print_summary(self, out: Console) -> None:
         totals, shown = self._totals, figures(self._totals)
@@ -93,7 +100,8 @@ class Report:
             )
         )
         stability, read_ratio = percent(shown["prefix_stability"]), percent(shown["cache_read_ratio"])
-        out.print(f"Prefix stability {stability}, cache read ratio {read_ratio}, lost {_loss(totals)}")
+        lost = _loss(totals) if self.judged else UNKNOWN
+        out.print(f"Prefix stability {stability}, cache read ratio {read_ratio}, lost {lost}")
 
     def print_problems(self, out: Console) -> None:
         ranked = sorted(self._groups.items(), key=lambda pair: (not pair[1].fails, -pair[1].totals["lost_tokens"]))

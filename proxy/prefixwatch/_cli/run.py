@@ -2,6 +2,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...
         report.print(console(stderr=True))
         if not fail_on_bust or status:
             return status
-        return 2 if not report.turns else int(report.busted)
+        return int(report.busted) if report.judged else 2
 
     return run_to_end(main())
 
@@ -63,7 +64,9 @@ async def _status_of(process: asyncio.subprocess.Process) -> int:
         with suppress(ProcessLookupError):
             process.send_signal(number)
 
-    signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends Ctrl-C to the command too
+    signal.signal(signal.SIGINT, (lambda *_: None) if os.isatty(0) else pass_on)  # a terminal sends Ctrl-C to both
     signal.signal(signal.SIGTERM, pass_on)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, pass_on)
     status = await process.wait()
     return status if status >= 0 else 128 - status

@@ -5,19 +5,19 @@ import click
 
 from prefixwatch._cli.process import interrupted, run_to_end, tune_for_serving
 from prefixwatch._config import load_config
-from prefixwatch._server.log import TurnLog, set_up_logging
+from prefixwatch._server.log import logging_turns
 from prefixwatch._server.proxy import BASE_URL_VARIABLES, Proxy, running
 
 
 def serve(config_file: Path | None, flags: dict[str, Any]) -> int:
     async def main() -> int:
-        config = load_config(config_file, **flags)
-        set_up_logging()
-        async with running(config) as proxy:
-            proxy.watch.observers.append(TurnLog().write)
-            tune_for_serving()
-            click.echo(_greeting(proxy), err=True)
-            await interrupted()
+        with logging_turns() as log_turn:
+            async with running(load_config(config_file, **flags)) as proxy:
+                proxy.watch.observers.append(log_turn)
+                tune_for_serving()
+                stop = interrupted()
+                click.echo(_greeting(proxy), err=True)
+                await stop
         return 0
 
     return run_to_end(main())

@@ -68,7 +68,11 @@ class Policy(Struct, frozen=True):
             transcript = compacting and item.kind == "text" and at >= prompt.messages_at
             if item.tokens > cap and not transcript and limits.item_action != "off":
                 message = f", {_excess(item.tokens, cap, f'limits.{setting}')}"
-                yield from self._enforce(limits.item_action, _about(prompt, at, "item", message, cap))
+                finding = _about(prompt, at, "item", message, cap)
+                if self.rules.shadow and limits.item_action == "truncate" and item.kind == "result":
+                    yield replace(finding, action="would_truncate")
+                else:
+                    yield from self._enforce(limits.item_action, finding)
                 return
         if large and prompt.items[large[0]].tokens > limits.item_warn_tokens:
             message = f", above the {limits.item_warn_tokens:,} of limits.item_warn_tokens."

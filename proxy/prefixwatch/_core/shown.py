@@ -26,7 +26,7 @@ def turn_json(turn: Turn) -> dict[str, Any]:
         "path": first and first.path,
         "fix": advice.fix_of(turn),
     }
-    shown |= plain(turn)
+    shown |= plain(turn) | {"family": turn.family or None}
     for change, as_json in zip(turn.changes, shown["changes"], strict=True):
         as_json["fix"] = advice.fix_for(change, turn.cache_profile)
     return shown

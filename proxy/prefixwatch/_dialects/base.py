@@ -112,6 +112,11 @@ class Dialect(ABC):
         return [merged, *others] if texts else content
 
 
+def text_of_blocks(content: list[Any]) -> str:
+    """What `Dialect.replace_text` replaces."""
+    return "\n".join(filter(None, (string(obj(block).get("text")) for block in content)))
+
+
 def breakpoint_of(block: Mapping[str, Any]) -> int:
     """The lifetime that a block's cache marker asks for: 1 for the provider's default, 0 without a marker."""
     marker = block.get("cache_control") or block.get("prompt_cache_breakpoint")

@@ -10,13 +10,16 @@ from xxhash import xxh3_128_intdigest
 
 from prefixwatch._core.memo import Memo
 from prefixwatch._core.prompt import Origin, Prompt
+from prefixwatch._core.tokens import count_tokens
 from prefixwatch._core.truncate import MINIMUM_CAP, truncate
+from prefixwatch._dialects.base import text_of_blocks
 from prefixwatch._dialects.body import Body
 
 _DECODER = json.JSONDecoder()
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 _Edit = tuple[int, int, bytes]  # within a message: from, to, and what goes there
+_NO_EDIT = (0, 0, b"")
 
 
 class Truncator:
@@ -25,7 +28,7 @@ class Truncator:
         self._seed = secrets.randbits(64)
 
     def cut(self, original: bytes, body: Body, prompt: Prompt, oversized: list[int], cap: int) -> bytes:
-        """`original` with the results at these positions cut to `cap` tokens each."""
+        """`original` with the results at these positions cut to `cap` tokens each, where cutting text is enough."""
         pieces, copied, searched = [], 0, body.messages_at or 0
         for origin, places in groupby(oversized, prompt.origins.__getitem__):
             message = bytes(body.element(origin))
@@ -33,8 +36,9 @@ class Truncator:
             searched = message_at + len(message)
             for at in places:
                 start, end, replacement = self._edit(body, origin, message, prompt.offsets[at], cap)
-                pieces += [original[copied : message_at + start], replacement]
-                copied = message_at + end
+                if replacement:
+                    pieces += [original[copied : message_at + start], replacement]
+                    copied = message_at + end
         return b"".join([*pieces, original[copied:]])
 
     def _edit(self, body: Body, origin: Origin, message: bytes, offset: int, cap: int) -> _Edit:
@@ -42,9 +46,17 @@ class Truncator:
         if known := self._edits.get(key):
             return known
         block = body.blocks(origin)[offset]
-        start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
-        text = truncate(block.text, max(MINIMUM_CAP, cap - block.opaque_tokens))
-        content = body.dialect.replace_text(json.loads(message[start:end]), text)
+        try:
+            start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
+        except ValueError:
+            return _NO_EDIT  # a result with no content of its own, such as the tools that a search found
+        content = json.loads(message[start:end])
+        text = text_of_blocks(content) if isinstance(content, list) else block.text
+        # Attachments, documents and references stay whole. Joined to the text, they may take a token or two more.
+        staying = block.opaque_tokens + (text != block.text and count_tokens(block.text) - count_tokens(text) + 4)
+        if cap - staying < MINIMUM_CAP:
+            return _NO_EDIT
+        content = body.dialect.replace_text(content, truncate(text, cap - staying))
         replacement = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
         return self._edits.put(key, (start, end, replacement), 300 + len(replacement))
 

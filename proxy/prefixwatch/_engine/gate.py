@@ -1,5 +1,6 @@
 """Whether a request may go on: the rules that need only the request, then those that need the store."""
 
+import asyncio
 from contextlib import suppress
 from math import ceil
 
@@ -13,7 +14,7 @@ from prefixwatch._core.reply import Usage
 from prefixwatch._core.rules import Policy
 from prefixwatch._core.turn import Finding, Trace, Turn
 from prefixwatch._dialects.base import Overflow
-from prefixwatch._engine.patience import Patience
+from prefixwatch._engine.patience import Patience, in_background
 from prefixwatch._store.history import History
 from prefixwatch._store.operations import StoreAway
 
@@ -39,7 +40,9 @@ class Gate(Struct):
             [] if trace.compacting else list(policy.window_findings(trace.size, turn.ledger, relieved=relieved))
         )
         if overflowing and overflowing[0].action == "refused":
-            trace.compacting = await self._weigh_overflow(overflowing[0], prompt, trace, parent)
+            last = await self._last_overflow(trace, parent)
+            trace.compacting = last is not None and self._answers_with_a_summary(prompt, parent, last)
+            self.overflow = self._chance_to_compact(overflowing[0], trace, again=last is not None)
         turn.findings += policy.item_findings(prompt, compacting=trace.compacting)
         if not trace.compacting:
             turn.findings += policy.fragment_findings(prompt)
@@ -48,6 +51,7 @@ class Gate(Struct):
                 turn.findings += policy.review_findings(prompt, policy.unreviewed(prompt))
             turn.findings += overflowing
         if not turn.refusal:
+            self.overflow = None
             await self._reserve(trace.size)
         elif turn.refusal.rule != "window":
             self.overflow = None
@@ -59,32 +63,31 @@ class Gate(Struct):
     def _owner(self, trace: Trace) -> str:
         return f"{self.turn.family} {trace.thread.hex()}" if trace.thread else self.turn.conversation
 
-    async def _weigh_overflow(self, finding: Finding, prompt: Prompt, trace: Trace, parent: Known | None) -> bool:
-        """Decide whether compacting can help. Returns true if this request is an unknown client's attempt at it."""
-        ledger, earlier = self.turn.ledger, None
-        assert ledger and ledger.limit
+    async def _last_overflow(self, trace: Trace, parent: Known | None) -> bytes | None:
+        """The last item of a prompt that lately overflowed, unless an ordinary turn has fitted since."""
         with suppress(StoreAway):
-            earlier = await self.patience.wait(self.history.last_overflow(self._owner(trace)))
-        fitted_since = earlier and parent and parent.turn.time > earlier[0] and not parent.trace.compacting
-        again = earlier is not None and not fitted_since
-        summarised = bool(parent and parent.trace.compacting)
+            if earlier := await self.patience.wait(self.history.last_overflow(self._owner(trace))):
+                when, last_item = earlier
+                return None if parent and parent.turn.time > when and not parent.trace.compacting else last_item
+        return None
+
+    def _answers_with_a_summary(self, prompt: Prompt, parent: Known | None, overflowed: bytes) -> bool:
+        """Whether this is an unknown client's one attempt to compact after an overflow."""
+        had_its_chance = self.turn.verdict == "compaction" or (parent and parent.trace.compacting)
         asks = any(item.hint in ("summary_like", "recap") for item in prompt.newest())
-        if (
-            earlier
-            and again
-            and asks
-            and not summarised
-            and prompt.items[-1].digest != earlier[1]
-            and self.turn.verdict != "compaction"
-        ):
-            return True
+        return asks and prompt.items[-1].digest != overflowed and not had_its_chance
+
+    def _chance_to_compact(self, finding: Finding, trace: Trace, *, again: bool) -> Overflow | None:
+        """None where compacting cannot help. The finding then says why."""
+        ledger = self.turn.ledger
+        assert ledger and ledger.limit
         if (ledger.tools + ledger.instructions) * min(1, trace.size / trace.weight) >= ledger.limit:
             finding.message += " The tools and instructions alone do not fit, so a summary cannot help."
         elif again or self.turn.verdict == "compaction":
             finding.message += " It still does not fit after the agent's chance to shorten it, so this is final."
         else:
-            self.overflow = Overflow(trace.size, ledger.limit)
-        return False
+            return Overflow(trace.size, ledger.limit)
+        return None
 
     async def _reserve(self, size: int) -> None:
         """As if nothing were cached: parallel requests then cannot overspend on input, whatever the cache does."""
@@ -93,14 +96,18 @@ class Gate(Struct):
             return
         wanted = self.reserved = ceil(size * limits.budget_weights.input)
         enforced = limits.budget_action == "refuse" and not self.policy.rules.shadow
-        with suppress(StoreAway):
-            spent, granted = await self.patience.wait(
-                self.history.reserve(self.turn, wanted, limits.budget_tokens * enforced)
-            )
-            if spent + wanted > limits.budget_tokens:
-                self.turn.findings += self.policy.budget_findings(spent, wanted)
-            if not granted:
-                self.reserved = None
+        reserving = in_background(self.history.reserve(self.turn, wanted, limits.budget_tokens * enforced))
+        try:
+            spent, granted = await self.patience.wait_for(reserving)
+        except StoreAway:
+            return
+        except asyncio.CancelledError:  # the client has left, and the call will never be made
+            reserving.add_done_callback(lambda _: in_background(self.history.settle(self.turn, 0)))
+            raise
+        if spent + wanted > limits.budget_tokens:
+            self.turn.findings += self.policy.budget_findings(spent, wanted)
+        if not granted:
+            self.reserved = None
 
 
 def spending(usage: Usage, weights: Weights) -> int | None:

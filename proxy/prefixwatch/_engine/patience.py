@@ -12,12 +12,18 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.01
 _WORKERS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="analysis")
+_SLOW_LANE = ThreadPoolExecutor(max_workers=1, thread_name_prefix="slow analysis")
 _running: set[asyncio.Task[Any]] = set()
 
 
 async def aside(heavy: bool, work: Callable[[], T]) -> T:
     """Do light work at once, and heavy work in a thread, where it holds up no other stream."""
     return await asyncio.get_running_loop().run_in_executor(_WORKERS, work) if heavy else work()
+
+
+async def in_the_slow_lane(work: Callable[[], T]) -> T:
+    """For work that takes seconds, which no other work should queue behind."""
+    return await asyncio.get_running_loop().run_in_executor(_SLOW_LANE, work)
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

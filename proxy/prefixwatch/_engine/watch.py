@@ -30,7 +30,7 @@ from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.exchange import Exchange, Filing, Refusal, Services
 from prefixwatch._engine.explain import Explainer
 from prefixwatch._engine.gate import Gate
-from prefixwatch._engine.intake import Intake, Request
+from prefixwatch._engine.intake import Intake, Overloaded, Request
 from prefixwatch._engine.judge import HEAVY_ITEMS, Judge, Judgement
 from prefixwatch._engine.patience import Patience, aside, background_done, in_background
 from prefixwatch._store.fleet import Fleet
@@ -77,7 +77,7 @@ class Watch:
         await self.backend.close()
 
     async def begin(self, request: Request, unread: OutOfBounds | None = None) -> Exchange:
-        """Judge a request, or with `unread` refuse one that was too large to take in. Never raises."""
+        """Judge a request, or with `unread` refuse one that was too large to take in. Raises only `Overloaded`."""
         client = identify(request.headers, self.config.agent, self.config.release)
         turn = Turn(_turn_id(), request.time, client.agent, client.release, request.route.name, request.dialect.name)
         exchange = Exchange(self._services, turn, request.dialect, Patience(self._wait_seconds))
@@ -91,7 +91,10 @@ class Watch:
         except Unreadable as error:
             turn.notes.append("unreadable_body")
             policy = self._catalog.terms(request.route, request.dialect.profile, "", client.agent).policy
+            turn.lost_tokens_floor = policy.rules.lost_tokens_floor
             turn.findings += policy.unreadable_findings(str(error))
+        except Overloaded:
+            raise
         except Exception:
             turn.verdict, turn.changes, turn.findings, exchange.filing = "unknown", [], [], None
             exchange.fault()
@@ -112,7 +115,11 @@ class Watch:
 
         keys, window = self._keys(request, client), self._digest(client.window)
         judge = Judge(self.history, patience, reading.prompt, keys, window=window, compacted=client.compacted)
-        judgement = await judge.judge()
+        try:
+            judgement = await judge.judge()
+        except Exception:  # the limits need no verdict
+            exchange.fault()
+            judgement = Judgement("unknown")
         prompt, parent = judge.prompt, judgement.parent
         continues = self._place(turn, judgement, client, keys)
 
@@ -120,10 +127,10 @@ class Watch:
         trace, scale, expected = assess(turn, prompt, judge.search, judgement, terms, self._services.ratios, routing)
         trace.window, trace.compacting = window, client.compacting or asks_for_summary(prompt)
 
-        gate = Gate(self.history, patience, terms.policy, client, turn)
-        await gate.check(prompt, trace, parent)
-
         delta = await self._delta(turn, prompt, judgement, continues)
+
+        gate = Gate(self.history, patience, terms.policy, client, turn)
+        await gate.check(prompt, trace, parent)  # the last wait: from here on, the exchange answers for a reservation
         exchange.filing = Filing(
             terms=terms,
             trace=trace,

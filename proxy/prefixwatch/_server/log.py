@@ -1,8 +1,11 @@
 """One line for each turn: readable on a terminal, JSON anywhere else."""
 
+import json
 import logging
-import sys
+import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import msgspec
 from cachetools import LRUCache
@@ -11,29 +14,39 @@ from rich.text import Text
 
 from prefixwatch._core import advice
 from prefixwatch._core.shown import turn_json
-from prefixwatch._core.text import visible
+from prefixwatch._core.text import utf8, visible
 from prefixwatch._core.turn import Turn
+from prefixwatch._outlet import Outlet
 from prefixwatch._wording import VERDICT_STYLES, turn_summary
 
+_STDOUT, _STDERR = 1, 2
 _SPARED = ("ledger", "lost_tokens_floor", "family", "cache_profile")
 
 
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {"time": record.created, "level": record.levelname.lower(), "message": super().format(record)}
-        return msgspec.json.encode(line).decode()
+class _Messages(logging.Handler):
+    def __init__(self, outlet: Outlet) -> None:
+        super().__init__()
+        self._outlet, self._readable = outlet, os.isatty(_STDERR)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {"time": record.created, "level": record.levelname.lower(), "message": self.format(record)}
+        line = f"prefixwatch: {fields['message']}" if self._readable else json.dumps(fields)
+        self._outlet.write(utf8(f"{line}\n"))
 
 
-def set_up_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("prefixwatch: %(message)s") if sys.stderr.isatty() else _JsonFormatter())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("prefixwatch").setLevel(logging.INFO)
+@contextmanager
+def logging_turns() -> Iterator[Callable[[Turn], None]]:
+    """Turns go to standard output, and every other message to standard error."""
+    with closing(Outlet("standard error", _STDERR)) as messages, closing(Outlet("the turn log", _STDOUT)) as turns:
+        logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Messages(messages)])
+        logging.getLogger("prefixwatch").setLevel(logging.INFO)
+        yield _TurnLog(turns).write
 
 
-class TurnLog:
-    def __init__(self) -> None:
-        self._console = Console(soft_wrap=True, highlight=False) if sys.stdout.isatty() else None
+class _TurnLog:
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._console = Console(soft_wrap=True, highlight=False) if os.isatty(_STDOUT) else None
         self._openings_reported: LRUCache[tuple[str, str], bool] = LRUCache(1000)
 
     def write(self, turn: Turn) -> None:
@@ -43,11 +56,12 @@ class TurnLog:
                 turn = msgspec.structs.replace(turn, opening=None)
             self._openings_reported[release] = True
         if self._console:
-            self._console.print(_readable(turn))
+            with self._console.capture() as line:
+                self._console.print(_readable(turn))
+            self._outlet.write(utf8(line.get()))
         else:
             fields = {name: value for name, value in turn_json(turn).items() if name not in _SPARED}
-            sys.stdout.buffer.write(msgspec.json.encode(fields) + b"\n")
-            sys.stdout.buffer.flush()
+            self._outlet.write(msgspec.json.encode(fields) + b"\n")
 
 
 def _readable(turn: Turn) -> Text:

@@ -59,7 +59,7 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         admin_listening = stack.enter_context(_bind(config.admin, "--admin"))
         upstreams = Upstreams(config.routes().values(), config.network)
         stack.push_async_callback(upstreams.close)
-        recorder = Recorder(config.record) if config.record else None
+        recorder = Recorder(config.record, config.network.max_bytes_in_flight) if config.record else None
         if recorder:
             stack.callback(recorder.close)
         watch = await stack.enter_async_context(Watch(config))

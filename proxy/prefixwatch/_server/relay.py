@@ -1,9 +1,11 @@
 """The port that agents connect to. Bytes go through untouched, and the engine reads a copy."""
 
 import asyncio
+import socket
+import struct
 import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 import aiohttp
@@ -16,10 +18,10 @@ from prefixwatch._dialects import DIALECTS, dialect_of
 from prefixwatch._dialects.base import Dialect
 from prefixwatch._dialects.bounds import OutOfBounds
 from prefixwatch._engine.exchange import Exchange
-from prefixwatch._engine.intake import Request
+from prefixwatch._engine.intake import Overloaded, Request
 from prefixwatch._engine.watch import Watch
 from prefixwatch._recording import Recorded, Recorder
-from prefixwatch._server.buffers import Buffers, Lease, Overloaded
+from prefixwatch._server.buffers import Buffers, Lease
 from prefixwatch._server.health import Health
 from prefixwatch._server.upstream import SentOnce, Upstreams, end_to_end
 
@@ -61,11 +63,13 @@ class Relay:
         if request.headers.get("upgrade", "").lower() == "websocket":
             return _error(dialect, 426, "WebSocket is not relayed. Use HTTP.")
         headers = end_to_end(request.headers, _NOT_FORWARDED)
-        with self._health.open_request(), suppress(ConnectionError):
-            if dialect:
-                return await self._turn(request, route, target, headers, dialect)
-            return await self._pass_through(request, route, target, headers)
-        raise asyncio.CancelledError  # the client has left, and aiohttp has not noticed yet
+        try:
+            with self._health.open_request():
+                if dialect:
+                    return await self._turn(request, route, target, headers, dialect)
+                return await self._pass_through(request, route, target, headers)
+        except ConnectionError:
+            raise asyncio.CancelledError from None  # the client has left, and aiohttp has not noticed yet
 
     async def _pass_through(
         self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str]
@@ -135,15 +139,14 @@ class Relay:
             unread = error
         started, now = time.perf_counter(), time.time()
         headers = {name.lower(): value for name, value in request.headers.items()}
-        judged = Request(route, dialect, request.path, headers, body, now, " ".join(_credentials(request)))
+        judged = Request(route, dialect, request.path, headers, body, now, _credential(request), lease.hold)
         exchange = await self._watch.begin(judged, unread)
         self._health.overhead.observe(time.perf_counter() - started)
         sent, exchange.sent = exchange.sent or b"", None
         if self._recorder:
-            secrets = [credential.rpartition(" ")[2] for credential in _credentials(request)]
             names = {"x-prefixwatch-agent": exchange.turn.agent, "x-prefixwatch-release": exchange.turn.release}
             recorded = Recorded(now, "POST", target, headers | names, sent, upstream=route.name)
-            exchange.copy_reply_to(partial(self._recorder.append, recorded, secrets))
+            exchange.copy_reply_to(partial(self._recorder.append, recorded))
         return exchange, SentOnce(sent if exchange.rewritten else body, lease.close)
 
     async def _relay(
@@ -155,14 +158,16 @@ class Relay:
             if exchange:
                 response.headers.update(exchange.headers())
                 exchange.reply_began(upstream.status, upstream.headers)
+            if request.version < aiohttp.HttpVersion11:
+                response.force_close()  # which is how a reply of unknown length ends
             await response.prepare(request)
-            with self._upstreams.ending_on_silence(upstream.content, lambda: request.protocol.writing_paused):
+            with self._upstreams.ending_on_silence(upstream, lambda: request.protocol.writing_paused):
                 whole = await self._pump(upstream.content, response, exchange)
-            if not whole and request.transport:
+            if not whole:
                 if exchange:
                     await exchange.finish()
                 self._health.upstream_errors["cut"] += 1
-                request.transport.close()  # with no final chunk, so that the client sees the cut too
+                _cut(request)
             return response
 
     @staticmethod
@@ -193,9 +198,17 @@ class Relay:
         return _error(dialect, 504 if timed_out else 502, message, headers)
 
 
-def _credentials(request: web.Request) -> list[str]:
+def _credential(request: web.Request) -> str:
     found = [request.headers[name] for name in CREDENTIAL_HEADERS if name in request.headers]
-    return [*found, request.query["key"]] if "key=" in request.query_string and "key" in request.query else found
+    return " ".join([*found, *request.query.getall("key", ())] if "key=" in request.query_string else found)
+
+
+def _cut(request: web.Request) -> None:
+    """Close with no final chunk. HTTP/1.0 has no chunks, so there only a reset shows that a reply is not whole."""
+    if transport := request.transport:
+        if request.version < aiohttp.HttpVersion11:
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.close()
 
 
 def _error(

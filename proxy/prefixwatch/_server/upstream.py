@@ -1,9 +1,10 @@
 """The client side of the relay: it adds nothing to a request, and holds on to no body."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from urllib.request import getproxies, proxy_bypass
 
@@ -20,15 +21,19 @@ _HOP_BY_HOP = (
     *("te", "trailer", "transfer-encoding", "upgrade"),
 )
 _WRITE_BYTES = 1 << 20
-_LOOKS = 4
+_LOOK_SECONDS = 3
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> CIMultiDict[str]:
-    kept = headers.copy()
-    named = (name.strip() for value in headers.getall("connection", ()) for name in value.split(","))
-    for name in (*_HOP_BY_HOP, *named, *without):
-        kept.popall(name, None)
-    return kept
+    """aiohttp keeps a repeated header only if its name is spelled alike, and raises on a control character."""
+    named = (name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(","))
+    dropped, spelling = {*_HOP_BY_HOP, *named, *without}, dict[str, str]()
+    return CIMultiDict(
+        (spelling.setdefault(name.lower(), name), value)
+        for name, value in headers.items()
+        if name.lower() not in dropped and not _CONTROL.search(value)
+    )
 
 
 class SentOnce(aiohttp.Payload):
@@ -89,22 +94,25 @@ class Upstreams:
             return await request()
 
     @contextmanager
-    def ending_on_silence(self, source: aiohttp.StreamReader, held_back: Callable[[], bool]) -> Iterator[None]:
+    def ending_on_silence(self, reply: aiohttp.ClientResponse, held_back: Callable[[], bool]) -> Iterator[None]:
         """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk.
 
         While `held_back`, a slow client is the reason for the silence.
         """
-        loop = asyncio.get_running_loop()
+        loop, source = asyncio.get_running_loop(), reply.content
+        step = min(_LOOK_SECONDS, self._idle_seconds / 4)
         timer: asyncio.TimerHandle
 
-        def look(seen: int, silent: int) -> None:
+        def look(seen: int, silent: float) -> None:
             nonlocal timer
-            silent = silent + 1 if source.total_bytes == seen and not held_back() else 0
-            if silent == _LOOKS:
+            silent = silent + step if source.total_bytes == seen and not held_back() else 0
+            # On broken framing aiohttp closes the connection, and leaves its reader waiting.
+            broken = silent and reply.connection and reply.connection.closed
+            if (broken or silent >= self._idle_seconds) and not source.is_eof():
                 source.set_exception(TimeoutError())
-            timer = loop.call_later(self._idle_seconds / _LOOKS, look, source.total_bytes, silent)
+            timer = loop.call_later(step, look, source.total_bytes, silent)
 
-        timer = loop.call_later(self._idle_seconds / _LOOKS, look, source.total_bytes, 0)
+        timer = loop.call_later(step, look, source.total_bytes, 0)
         try:
             yield
         finally:
@@ -116,7 +124,13 @@ class Upstreams:
 
 def _proxy_for(url: URL) -> str | None:
     proxy = None if proxy_bypass(url.host_port_subcomponent or "") else getproxies().get(url.scheme)
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+    if not proxy:
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(ValueError):
+        if URL(proxy).scheme in ("http", "https") and URL(proxy).host:
+            return proxy
+    raise SetupError(f"{url.scheme.upper()}_PROXY: expected a URL such as http://proxy.example.com:3128")
 
 
 def _tls(network: Network) -> ssl.SSLContext:
