@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.agent import Agent, picked, prose, tool
-from tests.support.wires import ANTHROPIC, CHAT, RESPONSES, Call, Result, Said, User, call
+from tests.support.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Result, Said, User, call
 
 AN_ID = {"x-prefixwatch-conversation": "a"}
 DONE = Said("Done.")
@@ -87,13 +87,14 @@ async def test_a_parent_is_found_behind_many_canned_exchanges(agent):
     assert picked(await agent.ask(), "verdict", "stable_streak") == ("append", 2)
 
 
-async def test_an_agent_that_is_handed_the_history_back_carries_its_own_turn_on(agent):
+@pytest.mark.parametrize(("added", "verdict"), [("", "append"), (" Be brief.", "bust")])
+async def test_an_agent_that_is_handed_the_history_back_carries_its_own_turn_on(agent, added, verdict):
     latest = await agent.read()
     other = agent.fork()
     other.tools, other.instructions = [tool("refund")], "Billing desk: settle invoices."
     assert [(await other.ask())["verdict"] for _ in range(5)] == ["new"] + ["append"] * 4
-    agent.history = other.history
-    assert picked(await agent.ask(), "verdict", "conversation") == ("append", latest["conversation"])
+    agent.history, agent.instructions = other.history, agent.instructions + added
+    assert picked(await agent.ask(), "verdict", "conversation") == (verdict, latest["conversation"])
 
 
 async def test_several_messages_may_follow_a_failed_turn(agent):
@@ -132,6 +133,45 @@ async def test_an_empty_text_block_makes_no_difference(engine):
     await chat(agent, 2)
     agent.rewrite = lambda body: body["messages"][1]["content"].append({"type": "text", "text": ""})
     assert (await agent.ask())["verdict"] == "append"
+
+
+async def test_a_first_reply_that_is_rewritten_still_leads_to_its_turn(agent):
+    answer = prose(40)
+    await agent.ask(reply=Said(f"<think>{prose(40)}</think>{answer}"))
+    agent.edit(-1, answer)
+    agent.instructions += " Be brief."
+    assert picked(await agent.ask(), "verdict", "changed") == ("bust", ["instructions"])
+
+
+async def test_a_long_stock_answer_in_another_history_proves_nothing(agent):
+    refusal, other = Said(prose(40)), agent.fork()
+    await agent.ask(reply=refusal)
+    other.history += [User(prose(20)), Said(prose(30)), User(prose(20)), refusal]
+    assert (await other.ask())["verdict"] == "new"
+
+
+async def test_a_sub_agent_may_inherit_history_under_instructions_of_its_own(agent):
+    await chat(agent, 2)
+    other = agent.fork(x_prefixwatch_conversation="b")
+    other.instructions += " Report back."
+    assert (await other.ask())["verdict"] == "fork"
+
+
+async def test_a_first_call_without_an_id_is_found_though_the_message_before_it_is_gone(engine):
+    agent = Agent(GEMINI, engine)
+    agent.history.append(User(prose(20)))
+    await agent.ask("The page is blank.", called := Call("read_file", {"path": "a.py"}, ""))
+    agent.history[1:] = [called, Result(called, "ok")]
+    assert picked(await agent.ask("The page is open."), "verdict", "cause") == ("bust", "removed")
+
+
+async def test_a_reply_may_be_passed_by_reference(engine):
+    agent = Agent(RESPONSES, engine)
+    await agent.ask()
+    reference = {"type": "item_reference", "id": "msg_" + "a1" * 12}
+    agent.rewrite = lambda body: body.update(input=[body["input"][0], reference, body["input"][2]])
+    agent.instructions += " Be brief."
+    assert (await agent.ask())["verdict"] == "bust"
 
 
 # Naming the cause
@@ -239,3 +279,43 @@ async def test_the_second_request_for_a_summary_is_a_side_request_too(agent):
         assert (await side.ask("Go."))["verdict"] == "new"
         agent.history[:] = [User(side.history[-1].text)]
         assert (await agent.ask())["verdict"] == "compaction"
+
+
+async def test_a_summary_that_grows_is_a_compaction_each_time(agent):
+    await chat(agent, 5)
+    notes = prose(100)
+    for _ in range(3):
+        notes += prose(30)
+        agent.history[:-6] = [User(notes)]
+        assert (await agent.ask())["verdict"] == "compaction"
+
+
+async def test_the_request_for_a_summary_and_its_reply_may_be_all_that_is_kept(agent):
+    await chat(agent, 4)
+    await agent.ask("Summarise our conversation.")
+    del agent.history[:-2]
+    assert (await agent.ask())["verdict"] == "compaction"
+
+
+@pytest.mark.parametrize("task", ["Do this:\n{reply}", "Read the git history and return a summary of it."])
+async def test_a_sub_agents_task_is_no_summary(agent, task):
+    await chat(agent, 3)
+    worker = agent.fork()
+    worker.instructions, worker.history = "You carry out one task.", []
+    assert (await worker.ask(task.format(reply=agent.history[-1].text)))["verdict"] == "new"
+
+
+async def test_a_labelled_summary_opens_a_window_though_nothing_leads_to_the_old_one(agent):
+    await agent.read()
+    side = agent.fork()
+    side.tools, side.instructions, side.history = [], "Shorten what follows for a colleague.", []
+    await side.ask("The agent read a file.")
+    agent.history[:] = [User(f"Summary of the conversation:\n{side.history[-1].text}")]
+    assert (await agent.turn())["verdict"] == "compaction"
+
+
+async def test_a_summary_may_be_added_to_the_task(agent):
+    await agent.ask(LONG)
+    await chat(agent, 5)
+    agent.history[:5] = [User(f"{LONG}\n{prose(100)}")]
+    assert (await agent.ask())["verdict"] == "compaction"

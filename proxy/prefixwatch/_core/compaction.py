@@ -6,8 +6,9 @@ from collections import defaultdict
 from prefixwatch._core.columns import Columns
 from prefixwatch._core.fingerprint import MILESTONE_CHARS, shared_chars
 from prefixwatch._core.items import Item
-from prefixwatch._core.lineage import lead_of
+from prefixwatch._core.lineage import instructed_alike, lead_of
 from prefixwatch._core.prompt import Layout, Prompt
+from prefixwatch._core.turn import Trace
 
 _TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,60}>")
 _LINE_CHARS = 40  # a shorter line could be anyone's
@@ -50,7 +51,7 @@ def quoted_lines(prompt: Prompt, places: list[int]) -> dict[str, int]:
     return {line: at for at in places for line in line_endings(prompt.text(at) or "")[-share:]}
 
 
-def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, quoting: set[int]) -> bool:
+def opens_new_window(old: Layout, trace: Trace, new: Prompt, *, quoting: set[int]) -> bool:
     """`quoting` holds the positions of the items that quote an earlier reply."""
     replies = [old.items[run.start : run.stop] for run in Columns(old.items).replies()]
     in_prompt = len(replies)
@@ -59,7 +60,7 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
         if item.role == "model":
             places[_identity(item)].append(at)
     # Of several equal replies, the ones that remain are taken to be the latest.
-    leads = [_identity(lead) for reply in (*replies, old_reply) if (lead := lead_of(reply))]
+    leads = [_identity(lead) for reply in (*replies, trace.reply) if (lead := lead_of(reply))]
     found = [places[lead].pop() if places[lead] else None for lead in reversed(leads)][::-1]
     if None not in found:
         return False
@@ -75,6 +76,11 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
         return True
     if first_lost >= in_prompt:
         return False  # only the latest reply is missing: a rollback
+    if end is None and not instructed_alike(old, new):
+        return False  # a sub-agent, whose task may well quote a reply or speak of a summary
+    exchange = {item.hint for item in (old.items[-1], *trace.reply)}
+    if found[-1] and not any(found[:-1]) and exchange & {"asks_summary", "summary_like", "recap"}:
+        return True  # the one reply that is kept answers a request for a summary
     texts = [at for at in fresh if new.items[at].kind == "text"]
     if quoting.intersection(texts):
         return True
@@ -83,17 +89,19 @@ def opens_new_window(old: Layout, old_reply: tuple[Item, ...], new: Prompt, *, q
         return "recap" in hints and start == new.starts[1]
     lost = found[first_lost : found.index(end)]
     standing = sum(start <= run.start and run.stop <= end for run in new.columns.replies())
-    substantial = any(at >= new.messages_at and _could_summarise(new.items[at], old) for at in texts)
+    # After a compaction, the message that a text resembles may be the last summary.
+    ordinary = old.section("messages") if trace.since_compaction is None else []
+    substantial = any(at >= new.messages_at and _could_summarise(new.items[at], ordinary) for at in texts)
     return standing < len(lost) and (substantial or bool(hints & {"recap", "summary_like"}))
 
 
-def _could_summarise(text: Item, old: Layout) -> bool:
-    """Not a notice that messages were dropped, and not a new version of a message that was there before."""
-    versions = (
-        (text.name and text.name == item.name) or shared_chars(item, text) >= MILESTONE_CHARS
-        for item in old.section("messages")
+def _could_summarise(text: Item, ordinary: list[Item]) -> bool:
+    """Not a notice that messages were dropped, and not a new version of an ordinary message, unless it has grown."""
+    as_long = (item for item in ordinary if text.tokens < item.tokens + _STAND_IN_TOKENS)
+    version = any(
+        (text.name and text.name == item.name) or shared_chars(item, text) >= MILESTONE_CHARS for item in as_long
     )
-    return text.tokens >= _STAND_IN_TOKENS and text.hint != "placeholder" and not any(versions)
+    return text.tokens >= _STAND_IN_TOKENS and text.hint != "placeholder" and not version
 
 
 def _identity(item: Item) -> bytes:

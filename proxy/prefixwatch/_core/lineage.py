@@ -93,18 +93,20 @@ class Ending(Struct, frozen=True):
         found = [keys.prompt(self.prompt)]
         if self.last_reply and self.last_input:  # finds the turn even if the client rewrites replies
             found.append(keys.make(b"after", self.last_reply.shape, self.last_input.steady))
+        elif reply:
+            found += self.blind_keys(keys)
         calls = [item.anchor for item in reply if item.kind == "call" and item.anchor]
         anchors = calls or [item.anchor for item in reply if item.anchor]
         found += [keys.make(b"anchor", anchor) for anchor in {*anchors[:1], *anchors[-1:]}]
         if not calls and (lead := lead_of(reply)):
             found.append(keys.make(b"answer", self.prompt, lead.shape))
-            before = self.last_reply or self.last_input
+            before = self.last_reply or (None if lead.kind == "call" else self.last_input)
             context = b"" if lead.chars >= _TELLING_CHARS or not before else before.steady
             found.append(keys.make(b"reply", context, lead.shape))
         return found
 
     def blind_keys(self, keys: Keys) -> list[bytes]:
-        """For a first turn whose reply was never seen: nothing but its last input can lead to it."""
+        """For a first turn whose reply is rewritten or was never seen: nothing but its last input can lead to it."""
         return [keys.make(b"after", self.last_input.steady)] if self.last_input and not self.last_reply else []
 
 
@@ -153,7 +155,7 @@ class Search:
         ends = range(max(self.prompt.messages_at + 1, total - _ENDS_SEARCHED), total)
         keys = [self.keys.prompt(self.ending.prompt), *(self.keys.prompt(self.digest(end)) for end in ends)]
         for run, ending in self._endings.items():
-            keys += ending.keys(self.keys, self.reply(run)) + ending.blind_keys(self.keys)
+            keys += ending.keys(self.keys, self.reply(run))
         return list(dict.fromkeys(keys + self.keys.latest(self.prompt)))
 
     def repeats(self, known: Known) -> bool:
@@ -177,8 +179,11 @@ class Search:
             return Candidate(known, self._start_of(trace.reply, run), same_thread, True, False, run in joining)
         # A client that rewrites replies plainly goes on from a turn when its last reply follows that turn's last
         # exchange, or when it holds one reply more than that turn did.
-        placed = trace.replies or trace.thread or not trace.reply
         joins = bool(joining) and joining[0] == self.replies[-1]
+        # After a first message, which others may share, a short reply could be a canned one.
+        placed = (
+            trace.replies or trace.thread or not trace.reply or (joins and _could_be_rewritten(self.ending.last_reply))
+        )
         plainly = placed and (joins or len(self.replies) == trace.replies + 1) and not known.carried_on
         return Candidate(known, self.replies[-1].start, True, False, False, joins) if plainly and same_thread else None
 
@@ -197,6 +202,11 @@ class Search:
         return any((item.anchor or item.shape) not in seen for item in real)
 
 
+def _could_be_rewritten(lead: Item | None) -> bool:
+    """Long text, or a reference to a stored reply. A call that does not match is another reply."""
+    return lead is not None and lead.kind != "call" and bool(lead.anchor or lead.chars >= _TELLING_CHARS)
+
+
 def _find_reply(reply: Sequence[Item], among: Sequence[Item]) -> Item | None:
     anchors = {item.anchor for item in reply if item.anchor}
     if found := next((item for item in among if item.anchor in anchors), None):
@@ -209,8 +219,11 @@ def _find_reply(reply: Sequence[Item], among: Sequence[Item]) -> Item | None:
 
 def related(old: Layout, new: Layout) -> bool:
     """False for a side request: unrelated instructions, and none of the turn's tools."""
-    if {tool.name for tool in old.section("tools")} & {tool.name for tool in new.section("tools")}:
-        return True
+    shared = {tool.name for tool in old.section("tools")} & {tool.name for tool in new.section("tools")}
+    return bool(shared) or instructed_alike(old, new)
+
+
+def instructed_alike(old: Layout, new: Layout) -> bool:
     ours, theirs = old.section("instructions"), new.section("instructions")
     if not ours or not theirs:
         return not ours and not theirs
@@ -226,18 +239,21 @@ def corroborated(candidate: Candidate, old: Layout, new: Prompt) -> bool:
     anchors = {item.anchor for item in trace.reply if item.anchor}
     if any(item.anchor in anchors for item in new.items[candidate.depth :]):
         return True
-    if not candidate.same_thread:
-        return False
     lead, history = lead_of(trace.reply), old.section("messages")
     original = bool(lead and lead.chars >= _TELLING_CHARS and all(item.shape != lead.shape for item in history))
+    if not candidate.same_thread:
+        return original and candidate.joins
+    replies = new.columns.replies()
     # A label that few-shot examples also hold is a reply only where it follows the question, or adds to their number.
-    if not (original or candidate.joins or len(new.columns.replies()) > trace.replies):
+    if not (original or candidate.joins or len(replies) > trace.replies):
         return False
+    held = {item.steady for item in new.items[new.messages_at : candidate.depth]}
+    kept = [item for item in history if item.steady in held]
+    if not kept and sum(run.start < candidate.depth for run in replies) > trace.replies:
+        return False  # the same answer, at the end of a longer history that has nothing else in common
     telling = original or bool(trace.thread)
     if candidate.holds_reply and telling and not candidate.known.carried_on:
         return True
-    held = {item.steady for item in new.items[new.messages_at : candidate.depth]}
-    kept = [item for item in history if item.steady in held]
     if not (candidate.holds_reply or candidate.joins) and not _replies_kept(history, held, unseen=not trace.reply):
         return False
     if not trace.reply and len(kept) == len(history):

@@ -1,6 +1,7 @@
 """The verdict: ask the store for the turns that a request may carry on, and decide."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Struct, field
 
@@ -84,8 +85,9 @@ class Judge:
             if compacted := await self._compaction(windows, quoting):
                 return compacted
             if parent is None:
-                return self._unrelated(quoted, about)
-        if old and breaks and self.search.skips_turns(parent, old):
+                return self._unrelated(quoted, quoting, about)
+        # With `about`, the later replies are another agent's, and were seen.
+        if old and breaks and not about and self.search.skips_turns(parent, old):
             return Judgement("unknown", notes=["unseen_turns"])
         return self._carried_on(parent, old, breaks)
 
@@ -135,13 +137,15 @@ class Judge:
 
     async def _choose(self, candidates: list[Candidate]) -> tuple[Candidate | None, Layout | None, Known | None]:
         """The deepest candidate that stands up, its layout if it has changed, and any that this request is about."""
-        about = None
-        for candidate in candidates[:_CANDIDATES]:
+        about, unrelated = None, set[str]()
+        untried = (one for one in candidates if one.known.turn.conversation not in unrelated)
+        for candidate in islice(untried, _CANDIDATES):
             if candidate.intact:
                 return candidate, None, about
             old = await self._layout(candidate.known.turn.id)
             if not related(old, self.prompt):
                 about = about or candidate.known
+                unrelated.add(candidate.known.turn.conversation)  # its earlier turns would only use up the tries
             elif corroborated(candidate, old, self.prompt):
                 return candidate, old, about
         return next((one for one in candidates if one.intact), None), None, about
@@ -180,13 +184,12 @@ class Judge:
 
     async def _has_shape(self, window: Known, old: Layout, quoting: set[int]) -> bool:
         heavy = len(old.items) > HEAVY_ITEMS
-        return await aside(
-            heavy, lambda: compaction.opens_new_window(old, window.trace.reply, self.prompt, quoting=quoting)
-        )
+        return await aside(heavy, lambda: compaction.opens_new_window(old, window.trace, self.prompt, quoting=quoting))
 
-    def _unrelated(self, quoted: list[Known], about: Known | None) -> Judgement:
+    def _unrelated(self, quoted: list[Known], quoting: set[int], about: Known | None) -> Judgement:
         # A summariser that was given a flattened transcript leaves no trail to the old window, but its summary shows.
-        summarised = any(one.trace.compacting and one.trace.thread == self._keys.thread for one in quoted)
+        labelled = any(self.prompt.items[at].hint in ("summary", "recap") for at in quoting)
+        summarised = any((labelled or one.trace.compacting) and one.trace.thread == self._keys.thread for one in quoted)
         if summarised and self.prompt.section("tools"):
             return Judgement("compaction")
         about = about or max(quoted, key=lambda one: one.turn.time, default=None)
