@@ -148,6 +148,12 @@ async def test_a_request_that_is_compacting_passes_both_limits(headers, question
         assert turn["status"] == 200
 
 
+async def test_an_ordinary_request_for_text_is_not_taken_for_compacting():
+    async with Engine(limits={"window_tokens": 8000}) as engine:
+        turn = await Agent(CHAT, engine).ask(f"Describe this. Respond with TEXT ONLY.\n{prose(9000)}")
+        assert turn["status"] == 400
+
+
 async def test_an_unknown_client_may_ask_for_a_summary_after_an_overflow():
     async with Engine(limits={"window_tokens": 8000}) as engine:
         agent = Agent(CHAT, engine)

@@ -41,7 +41,9 @@ async def test_hidden_history_is_unknown_and_its_items_are_still_checked(wire, h
     async with Engine(limits={"item_max_tokens": 3000}) as engine:
         agent = Agent(wire, engine)
         agent.extra = hidden
-        assert picked(await agent.ask(), "verdict", "notes", "status") == ("unknown", ["hidden_history"], 200)
+        turn = await agent.ask()
+        assert picked(turn, "verdict", "notes", "status") == ("unknown", ["hidden_history"], 200)
+        assert turn["ledger"]["fill"] is None
         assert rules_of(await agent.ask(prose(3001))) == {"item": "refused"}
 
 

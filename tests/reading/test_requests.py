@@ -24,6 +24,7 @@ from tests.support.wires import CHAT, Result, User, call
         ("/backend-api/codex/responses", "responses"),
         ("/api/v1/chat/completions", "chat"),
         ("/openai/deployments/prod/chat/completions", "chat"),
+        ("/v1/chat/completions/", "chat"),
         ("/v1/messages", "anthropic"),
         ("/v1/projects/p/publishers/anthropic/models/claude-sonnet-4-6:streamRawPredict", "anthropic"),
         ("/v1beta/models/gemini-2.5-pro:streamGenerateContent", "gemini"),

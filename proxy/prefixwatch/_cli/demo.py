@@ -1,6 +1,5 @@
 """`prefixwatch demo`: each scripted release in a few lines, all of them read from what the proxy made of it."""
 
-import asyncio
 import os
 import sys
 from collections import Counter
@@ -47,9 +46,9 @@ def demo() -> int:
                 await background_done()
                 out.print(Text("\n  ").join([_heading(release, turns), _verdicts(turns), *_explanation(turns)]))
             if sys.stdout.isatty():
-                invitation = Text.assemble("\nSee it at ", (proxy.admin_url, "bold underline"), "  (Ctrl-C to stop)")
-                asyncio.get_running_loop().call_soon(out.print, invitation)  # once Ctrl-C is being listened for
-                await interrupted()
+                stop = interrupted()
+                out.print(Text.assemble("\nSee it at ", (proxy.admin_url, "bold underline"), "  (Ctrl-C to stop)"))
+                await stop
         return 0
 
     return run_to_end(main())

@@ -6,7 +6,7 @@ from prefixwatch._core.items import Block, Hint, Role
 
 # Seen on the wire from Claude Code 2.1, Codex 0.177, Gemini CLI 0.72, opencode 1.19 and LangChain 1.7.
 _KNOWN: tuple[tuple[Role, str, Hint], ...] = (
-    ("user", "Respond with TEXT ONLY", "asks_summary"),  # Claude Code
+    ("user", ": Respond with TEXT ONLY.", "asks_summary"),  # Claude Code
     ("user", "CONTEXT CHECKPOINT COMPACTION", "asks_summary"),  # Codex
     ("user", "Context Extraction Assistant", "asks_summary"),  # LangChain
     ("system", "<state_snapshot>", "asks_summary"),  # Gemini CLI

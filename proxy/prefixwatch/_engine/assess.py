@@ -48,7 +48,7 @@ def assess(
 
     turn.ledger = draw_up(prompt, whole=whole)
     if terms.window:
-        turn.ledger.limit, turn.ledger.fill = terms.window, round(size / terms.window, 4)
+        turn.ledger.limit, turn.ledger.fill = terms.window, round(size / terms.window, 4) if whole or anchor else None
     if turn.verdict in ("bust", "compaction"):
         listed = (found for found in judgement.breaks if turn.verdict == "bust" or found.section != "messages")
         turn.changes = [scale.change(found) for found in listed]
