@@ -76,8 +76,8 @@ class Report:
         if not self.turns:
             out.print("prefixwatch: no turns went through the proxy.")
             return
-        self.print_summary(out)
-        self.print_problems(out)
+        self._print_summary(out)
+        self._print_problems(out)
         self.print_comparison(out)
         for note, turns in self._notes.items():
             out.print(Text(f"\nnote  {note} ({plural(turns, 'turn')})", "dim"))
@@ -90,7 +90,7 @@ class Report:
         else:
             out.print(Text("\nClean.", "bold green"))
 
-    def print_summary(self, out: Console) -> None:
+    def _print_summary(self, out: Console) -> None:
         totals, shown = self._totals, figures(self._totals)
         verdicts = ", ".join(f"{totals[verdict]:,} {verdict}" for verdict in get_args(Verdict) if totals[verdict])
         out.print(
@@ -103,7 +103,7 @@ class Report:
         lost = _loss(totals) if self.judged else UNKNOWN
         out.print(f"Prefix stability {stability}, cache read ratio {read_ratio}, lost {lost}")
 
-    def print_problems(self, out: Console) -> None:
+    def _print_problems(self, out: Console) -> None:
         ranked = sorted(self._groups.items(), key=lambda pair: (not pair[1].fails, -pair[1].totals["lost_tokens"]))
         for (agent, release, problem), group in ranked:
             if problem.subject == "review" and not group.fails:

@@ -29,11 +29,11 @@ class Gate(Struct):
     policy: Policy
     client: Client
     turn: Turn
-    overflow: Overflow | None = None  # set when the refusal should make the agent compact
     reserved: int | None = None
 
-    async def check(self, prompt: Prompt, trace: Trace, parent: Known | None) -> None:
-        policy, turn = self.policy, self.turn
+    async def check(self, prompt: Prompt, trace: Trace, parent: Known | None) -> Overflow | None:
+        """Returns an overflow when the refusal should make the agent compact."""
+        policy, turn, overflow = self.policy, self.turn, None
         assert turn.ledger
         relieved = prompt.envelope.makes_room or self.client.long_context
         overflowing = (
@@ -42,7 +42,7 @@ class Gate(Struct):
         if overflowing and overflowing[0].action == "refused":
             last = await self._last_overflow(trace, parent)
             trace.compacting = last is not None and self._answers_with_a_summary(prompt, parent, last)
-            self.overflow = self._chance_to_compact(overflowing[0], trace, again=last is not None)
+            overflow = self._chance_to_compact(overflowing[0], trace, again=last is not None)
         turn.findings += policy.item_findings(prompt, compacting=trace.compacting)
         if not trace.compacting:
             turn.findings += policy.fragment_findings(prompt)
@@ -51,14 +51,13 @@ class Gate(Struct):
                 turn.findings += policy.review_findings(prompt, policy.unreviewed(prompt))
             turn.findings += overflowing
         if not turn.refusal:
-            self.overflow = None
             await self._reserve(trace.size)
-        elif turn.refusal.rule != "window":
-            self.overflow = None
-        elif self.overflow:
+        elif overflow and turn.refusal.rule == "window":
             with suppress(StoreAway):
                 noted = (self._owner(trace), turn.time, prompt.items[-1].digest, _OVERFLOW_MEMORY_SECONDS)
                 await self.patience.wait(self.history.note_overflow(*noted))
+            return overflow
+        return None
 
     def _owner(self, trace: Trace) -> str:
         return f"{self.turn.family} {trace.thread.hex()}" if trace.thread else self.turn.conversation

@@ -130,7 +130,7 @@ class Watch:
         delta = await self._delta(turn, prompt, judgement, continues)
 
         gate = Gate(self.history, patience, terms.policy, client, turn)
-        await gate.check(prompt, trace, parent)  # the last wait: from here on, the exchange answers for a reservation
+        overflow = await gate.check(prompt, trace, parent)  # the last wait: the exchange then owns the reservation
         exchange.filing = Filing(
             terms=terms,
             trace=trace,
@@ -145,7 +145,7 @@ class Watch:
             reserved=gate.reserved,
             explaining=in_background(self._explain(exchange, judgement, scale, keys, terms.policy, delta)),
         )
-        return gate.overflow
+        return overflow
 
     def _keys(self, request: Request, client: Client) -> Keys:
         credential = request.credential if request.route.scope == "credential" else ""
