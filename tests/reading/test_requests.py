@@ -55,6 +55,12 @@ def test_agent_and_release_come_from_headers_then_flags_then_the_user_agent(head
     assert (client.agent, client.release) == names
 
 
+@pytest.mark.parametrize("path", ["/v1beta/models/m:generateContent/", "/publishers/anthropic/models/m:rawPredict/"])
+def test_a_model_named_in_the_path_is_read_before_a_trailing_slash(path):
+    body = PromptReader(Fingerprinter()).open(dialect_of("POST", path), b'{"contents": [], "messages": []}', path)
+    assert body.envelope.model == "m"
+
+
 def read(reader, wire, body):
     path = wire.path(wire.model, False)
     text = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -11,5 +11,4 @@ DIALECTS: tuple[Dialect, ...] = (Responses(), Chat(), Anthropic(), Gemini())
 
 def dialect_of(method: str, path: str) -> Dialect | None:
     """None for whatever is not a turn: token counts, files, embeddings."""
-    path = path.removesuffix("/")
     return next((dialect for dialect in DIALECTS if method == "POST" and dialect.endpoint.search(path)), None)

@@ -156,7 +156,9 @@ class _Parser(ReplyParser):
 class Anthropic(Dialect):
     name = "anthropic"
     # The Assistants API has a /threads/ID/messages of its own. Vertex AI names the model in the path.
-    endpoint = re.compile(r"^(?!.*/threads/).*/messages$|/anthropic/models/(?!count-tokens)([^/:]+):\w*[rR]awPredict$")
+    endpoint = re.compile(
+        r"^(?!.*/threads/).*/messages/?$|/anthropic/models/(?!count-tokens)([^/:]+):\w*[rR]awPredict/?$"
+    )
     profile = "anthropic"
     sources = (
         Source("tools", "tools", _tool),

@@ -108,7 +108,7 @@ class _Parser(ReplyParser):
 
 class Chat(Dialect):
     name = "chat"
-    endpoint = re.compile(r"/chat/completions$")
+    endpoint = re.compile(r"/chat/completions/?$")
     profile = "openai"
     sources = (
         Source("tools", "tools", openai.tool),

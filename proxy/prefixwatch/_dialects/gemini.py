@@ -132,7 +132,7 @@ class _Parser(ReplyParser):
 
 class Gemini(Dialect):
     name = "gemini"
-    endpoint = re.compile(r"/([^/:]+):(?:streamG|g)enerateContent$")
+    endpoint = re.compile(r"/([^/:]+):(?:streamG|g)enerateContent/?$")
     profile = "gemini"
     sources = (
         Source("tools", "tools", _tool),

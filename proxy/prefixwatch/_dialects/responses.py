@@ -95,7 +95,7 @@ class _Parser(ReplyParser):
 
 class Responses(Dialect):
     name = "responses"
-    endpoint = re.compile(r"/responses$")
+    endpoint = re.compile(r"/responses/?$")
     profile = "openai"
     sources = (
         Source("tools", "tools", openai.tool),
