@@ -115,7 +115,7 @@ def _causes() -> Lines:
             ),
             graph(
                 "New conversations a minute, by opening",
-                "Volatile: a time or an id keeps them from sharing it. Unmarked: the same, but with no cache marker.",
+                "Volatile: a time or an id keeps them from sharing it. Unmarked: shared, but with no cache marker.",
                 NUMBER,
                 {"{{opening}}": q.per_minute("openings_total", by="opening")},
                 stacked=True,
