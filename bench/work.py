@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from prefixwatch._core.tokens import count_tokens
+from prefixwatch._text.tokens import count_tokens
 
 MODEL = "gpt-4.1"
 _RESULT_CHARS = 4000

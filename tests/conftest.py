@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from prefixwatch._config import ANY_PORT, Config
-from prefixwatch._server.proxy import running
+from prefixwatch._proxy import running
 from tests.support.delivery import Engine
 from tests.support.provider import Provider
 from tests.support.servers import RedisServer, Served

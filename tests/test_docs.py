@@ -6,9 +6,9 @@ from typing import get_args
 
 import pytest
 
-from prefixwatch._core import advice
-from prefixwatch._core.changes import Cause
-from prefixwatch._core.turn import Outcome, Verdict
+from prefixwatch._cache import advice
+from prefixwatch._lineage.breaks import Cause
+from prefixwatch._model.turn import Outcome, Verdict
 from tests.support.agent import Agent, picked, tool
 from tests.support.wires import CHAT, Result, Said, User, call
 

@@ -26,11 +26,11 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from redis import RedisError
 from redis.asyncio import ConnectionPool
 
-from prefixwatch._core.caches import ProfileName
-from prefixwatch._core.items import Section
-from prefixwatch._core.policy import Limits, Rules, Table
-from prefixwatch._core.text import visible
-from prefixwatch._core.truncate import MINIMUM_CAP
+from prefixwatch._cache.profiles import ProfileName
+from prefixwatch._model.items import Section
+from prefixwatch._policy.settings import Limits, Rules, Table
+from prefixwatch._text.strings import visible
+from prefixwatch._text.truncate import MINIMUM_CAP
 
 log = logging.getLogger(__name__)
 

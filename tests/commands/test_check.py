@@ -12,7 +12,7 @@ import uuid
 import pytest
 
 from prefixwatch._cli.main import main
-from prefixwatch._recording import zstd
+from prefixwatch._sinks.recording import zstd
 from tests.support.agent import Agent, prose, tool
 from tests.support.delivery import Tape
 from tests.support.servers import PREFIXWATCH

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefixwatch._core.tokens import count_tokens
-from prefixwatch._core.truncate import MINIMUM_CAP, truncate
+from prefixwatch._text.tokens import count_tokens
+from prefixwatch._text.truncate import MINIMUM_CAP, truncate
 from tests.support.agent import Agent, picked, prose, rules_of
 from tests.support.delivery import Engine
 from tests.support.wires import ANTHROPIC, CHAT, RESPONSES, Result, Said, User, call

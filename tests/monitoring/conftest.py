@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prefixwatch._config import ANY_PORT, Config
 from prefixwatch._demo.provider import simulated_provider
 from prefixwatch._engine.patience import background_done
-from prefixwatch._server.proxy import running
+from prefixwatch._proxy import running
 from tests.monitoring.chats import Chat
 
 

@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from prefixwatch._server.series import OTHER, Series
+from prefixwatch._sinks.series import OTHER, Series
 from tests.monitoring.chats import CLOCK, HEALTHY, MODEL
 
 TURNS = ("turns", MODEL, "new")

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 import pytest
 
+from prefixwatch import _proxy as proxy
 from prefixwatch._config import ANY_PORT
-from prefixwatch._server import proxy
 from tests.page.traffic import Site
 
 TOKEN = "dummy:tökén"

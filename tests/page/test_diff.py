@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefixwatch import _wording
-from prefixwatch._core.changes import Cause
-from prefixwatch._core.excerpt import excerpts, split_excerpts
-from prefixwatch._core.turn import Rule, Verdict
-from prefixwatch._page.diff import stretches
+from prefixwatch._admin.page.diff import stretches
+from prefixwatch._lineage.breaks import Cause
+from prefixwatch._model.turn import Rule, Verdict
+from prefixwatch._report import wording
+from prefixwatch._text.excerpt import excerpts, split_excerpts
 
 FILLER = " and the rest of a long prompt follows here." * 10
 
@@ -56,7 +56,7 @@ def test_an_excerpt_is_short_however_long_the_text():
 
 def test_rounding_hides_neither_a_loss_nor_a_bust():
     amounts = (None, 0, 0.00002, 0.0042, 0.027, 0.431, 1234.5)
-    assert list(map(_wording.dollars, amounts)) == [
+    assert list(map(wording.dollars, amounts)) == [
         "unknown",
         "$0.00",
         "<$0.0001",
@@ -65,10 +65,10 @@ def test_rounding_hides_neither_a_loss_nor_a_bust():
         "$0.43",
         "$1,234.50",
     ]
-    assert list(map(_wording.percent, (None, 0, 0.5, 0.99999, 1))) == ["unknown", "0%", "50%", "99.9%", "100%"]
+    assert list(map(wording.percent, (None, 0, 0.5, 0.99999, 1))) == ["unknown", "0%", "50%", "99.9%", "100%"]
 
 
 def test_every_verdict_cause_and_rule_has_its_words():
-    assert set(_wording.VERDICT_MEANINGS) == set(_wording.VERDICT_STYLES) == set(get_args(Verdict))
-    assert all("tools" in _wording.change_title("tools", cause) for cause in get_args(Cause))
-    assert all(_wording.rule_title(rule) and _wording.rule_fix(rule) for rule in get_args(Rule))
+    assert set(wording.VERDICT_MEANINGS) == set(wording.VERDICT_STYLES) == set(get_args(Verdict))
+    assert all("tools" in wording.change_title("tools", cause) for cause in get_args(Cause))
+    assert all(wording.rule_title(rule) and wording.rule_fix(rule) for rule in get_args(Rule))

@@ -8,7 +8,7 @@ import aiohttp
 from prefixwatch._config import ANY_PORT, Config
 from prefixwatch._demo.provider import simulated_provider
 from prefixwatch._engine.patience import background_done
-from prefixwatch._server.proxy import running
+from prefixwatch._proxy import running
 from tests.support.programs import PATIENCE_SECONDS
 
 HANDBOOK = "Look the order up, then tell the customer what the carrier reports. " * 100

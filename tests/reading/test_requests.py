@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefixwatch._core import fingerprint
-from prefixwatch._core.caches import PROFILES
-from prefixwatch._core.clients import identify
-from prefixwatch._core.fingerprint import Fingerprinter
-from prefixwatch._dialects import bounds, dialect_of
-from prefixwatch._dialects.body import Unreadable
-from prefixwatch._dialects.request import PromptReader
+from prefixwatch._cache.profiles import PROFILES
+from prefixwatch._wire import bounds, fingerprint
+from prefixwatch._wire.body import Unreadable
+from prefixwatch._wire.clients import identify
+from prefixwatch._wire.dialects import dialect_of
+from prefixwatch._wire.fingerprint import Fingerprinter
+from prefixwatch._wire.reader import PromptReader
 from tests.support.agent import Agent, prose
 from tests.support.wires import CHAT, Result, User, call
 

@@ -7,9 +7,9 @@ import lzma
 import pytest
 from tiktoken_ext import openai_public
 
-from prefixwatch._core.memo import Memo
-from prefixwatch._core.tokens import PATTERN, VOCABULARY, count_tokens, encoding
-from prefixwatch._core.volatile import masked
+from prefixwatch._text.tokens import PATTERN, VOCABULARY, count_tokens, encoding
+from prefixwatch._text.volatile import masked
+from prefixwatch._wire.memo import Memo
 
 
 def test_the_shipped_vocabulary_and_pattern_are_tiktokens_own(monkeypatch):

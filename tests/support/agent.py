@@ -5,7 +5,7 @@ import json
 import random
 from typing import NamedTuple
 
-from prefixwatch._core.tokens import count_tokens
+from prefixwatch._text.tokens import count_tokens
 from tests.support.wires import Call, Result, Said, Usage, User, call
 
 # Each is one token, with the space before it.

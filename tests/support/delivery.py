@@ -7,11 +7,11 @@ import time
 import aiohttp
 
 from prefixwatch._config import ROOT_UPSTREAM, Config
-from prefixwatch._core.shown import turn_json
-from prefixwatch._dialects import dialect_of
 from prefixwatch._engine.intake import Request
 from prefixwatch._engine.patience import background_done
 from prefixwatch._engine.watch import Watch
+from prefixwatch._report.turn_json import turn_json
+from prefixwatch._wire.dialects import dialect_of
 from tests.support.programs import PATIENCE_SECONDS
 
 

@@ -10,16 +10,16 @@ import msgspec
 from prefixwatch._cli.process import run_to_end
 from prefixwatch._cli.report import Report, console
 from prefixwatch._config import ROOT_UPSTREAM, Config, Route, SetupError, load_config
-from prefixwatch._core.excerpt import excerpts
-from prefixwatch._core.openings import revisions
-from prefixwatch._core.prompt import Layout
-from prefixwatch._core.shown import turn_json
-from prefixwatch._core.turn import Turn
-from prefixwatch._dialects import dialect_of
 from prefixwatch._engine.intake import Request
 from prefixwatch._engine.patience import background_done
 from prefixwatch._engine.watch import Watch
-from prefixwatch._recording import read_recording
+from prefixwatch._lineage.openings import revisions
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.turn import Turn
+from prefixwatch._report.turn_json import turn_json
+from prefixwatch._sinks.recording import read_recording
+from prefixwatch._text.excerpt import excerpts
+from prefixwatch._wire.dialects import dialect_of
 
 _MEMORY_BYTES = 2 << 30  # a parent evicted in mid-file would be a bust missed
 

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 import aiohttp
 from rich.text import Text
 
+from prefixwatch._cache import advice
 from prefixwatch._cli.process import interrupted, run_to_end
 from prefixwatch._cli.report import console
 from prefixwatch._config import ANY_PORT, Config
-from prefixwatch._core import advice
-from prefixwatch._core.excerpt import split_excerpts
-from prefixwatch._core.totals import figures, totals_of
-from prefixwatch._core.turn import Turn
 from prefixwatch._demo.agent import MODEL, RELEASES, Conversation, Release
 from prefixwatch._demo.provider import simulated_provider
 from prefixwatch._engine.patience import background_done
-from prefixwatch._server.proxy import running
-from prefixwatch._wording import VERDICT_STYLES, dollars, number, percent
+from prefixwatch._model.turn import Turn
+from prefixwatch._proxy import running
+from prefixwatch._report.totals import figures, totals_of
+from prefixwatch._report.wording import VERDICT_STYLES, dollars, number, percent
+from prefixwatch._text.excerpt import split_excerpts
 
 _CONVERSATIONS = 3
 _STORY_WIDTH = 40

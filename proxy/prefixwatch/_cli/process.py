@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from prefixwatch._config import SetupError
-from prefixwatch._core.text import visible
+from prefixwatch._text.strings import visible
 
 if sys.platform == "win32":
     from asyncio import run

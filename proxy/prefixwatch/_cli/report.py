@@ -7,13 +7,13 @@ from msgspec import Struct, field
 from rich.console import Console
 from rich.text import Text
 
-from prefixwatch._core import advice
-from prefixwatch._core.excerpt import split_excerpts
-from prefixwatch._core.openings import Revision
-from prefixwatch._core.text import visible
-from prefixwatch._core.totals import Problem, Totals, count, count_loss, figures, is_heavy, lost_usd, problems_of
-from prefixwatch._core.turn import Change, Finding, Turn, Verdict
-from prefixwatch._wording import UNKNOWN, dollars, payback, percent, plural, problem_advice, problem_title
+from prefixwatch._cache import advice
+from prefixwatch._lineage.openings import Revision
+from prefixwatch._model.turn import Change, Finding, Turn, Verdict
+from prefixwatch._report.totals import Problem, Totals, count, count_loss, figures, is_heavy, lost_usd, problems_of
+from prefixwatch._report.wording import UNKNOWN, dollars, payback, percent, plural, problem_advice, problem_title
+from prefixwatch._text.excerpt import split_excerpts
+from prefixwatch._text.strings import visible
 
 _LIMITS = ("item", "cap", "window", "budget", "bounds")
 

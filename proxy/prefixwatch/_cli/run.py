@@ -10,7 +10,7 @@ from typing import Any
 from prefixwatch._cli.process import run_to_end, tune_for_serving
 from prefixwatch._cli.report import Report, console
 from prefixwatch._config import ANY_PORT, Config, SetupError, Upstream, http_url, load_config
-from prefixwatch._server.proxy import BASE_URL_VARIABLES, running
+from prefixwatch._proxy import BASE_URL_VARIABLES, running
 
 _ALSO_READ = {"OPENAI_API_BASE": "OPENAI_BASE_URL"}  # by LangChain and LiteLLM, which may prefer it
 

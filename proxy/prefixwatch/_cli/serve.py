@@ -5,8 +5,8 @@ import click
 
 from prefixwatch._cli.process import interrupted, run_to_end, tune_for_serving
 from prefixwatch._config import load_config
-from prefixwatch._server.log import logging_turns
-from prefixwatch._server.proxy import BASE_URL_VARIABLES, Proxy, running
+from prefixwatch._proxy import BASE_URL_VARIABLES, Proxy, running
+from prefixwatch._sinks.log import logging_turns
 
 
 def serve(config_file: Path | None, flags: dict[str, Any]) -> int:

@@ -3,16 +3,17 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._core import outcome, streaks
-from prefixwatch._core.ledger import draw_up
-from prefixwatch._core.lineage import Search
-from prefixwatch._core.loss import Scale
-from prefixwatch._core.outcome import Forecast, Shared
-from prefixwatch._core.prompt import Layout, Prompt
-from prefixwatch._core.turn import Cached, Compaction, Trace, Turn
-from prefixwatch._core.window import Ratios
+from prefixwatch._cache import outcome
+from prefixwatch._cache.loss import Scale
+from prefixwatch._cache.outcome import Forecast, Shared
+from prefixwatch._cache.sizes import Ratios
 from prefixwatch._engine.catalog import Terms
 from prefixwatch._engine.judge import Judgement
+from prefixwatch._lineage import streaks
+from prefixwatch._lineage.search import Search
+from prefixwatch._model.prompt import Layout, Prompt
+from prefixwatch._model.turn import Cached, Compaction, Trace, Turn
+from prefixwatch._policy.ledger import draw_up
 
 _SMALLEST_WORTH_CACHING = 1024
 

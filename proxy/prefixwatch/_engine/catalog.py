@@ -8,11 +8,11 @@ from genai_prices.types import ModelInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixwatch._cache.prices import Prices, listed_model, listed_prices
+from prefixwatch._cache.profiles import Profile, ProfileName, profile_for
 from prefixwatch._config import Config, Route, merged
-from prefixwatch._core.caches import Profile, ProfileName, profile_for
-from prefixwatch._core.policy import Limits, Rules
-from prefixwatch._core.prices import Prices, listed_model, listed_prices
-from prefixwatch._core.rules import Policy
+from prefixwatch._policy.rules import Policy
+from prefixwatch._policy.settings import Limits, Rules
 
 log = logging.getLogger(__name__)
 

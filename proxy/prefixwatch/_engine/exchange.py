@@ -8,28 +8,28 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from prefixwatch._core.compaction import quotable_lines
-from prefixwatch._core.lineage import Ending, Keys
-from prefixwatch._core.prices import Prices
-from prefixwatch._core.reply import Reply
-from prefixwatch._core.rules import LIMIT_NAMES
-from prefixwatch._core.turn import Record, Trace, Turn
-from prefixwatch._core.window import Ratios
-from prefixwatch._dialects.base import Dialect
-from prefixwatch._dialects.body import Unreadable
-from prefixwatch._dialects.bounds import OutOfBounds
-from prefixwatch._dialects.request import PromptReader
-from prefixwatch._dialects.stream import MAX_PENDING_BYTES, ReplyReader
-from prefixwatch._dialects.values import Json
+from prefixwatch._cache.prices import Prices
+from prefixwatch._cache.sizes import Ratios
 from prefixwatch._engine.assess import Expectation
 from prefixwatch._engine.catalog import Terms
-from prefixwatch._engine.codings import Decoder, is_encoded
 from prefixwatch._engine.gate import spending
 from prefixwatch._engine.judge import HEAVY_CHARS
 from prefixwatch._engine.patience import Patience, aside, in_background
 from prefixwatch._engine.settle import note_usage, settle
+from prefixwatch._lineage.compaction import quotable_lines
+from prefixwatch._lineage.search import Ending, Keys
+from prefixwatch._model.reply import Reply
+from prefixwatch._model.turn import Record, Trace, Turn
+from prefixwatch._policy.rules import LIMIT_NAMES
 from prefixwatch._store.history import History
 from prefixwatch._store.operations import StoreAway
+from prefixwatch._wire.body import Unreadable
+from prefixwatch._wire.bounds import OutOfBounds
+from prefixwatch._wire.codings import Decoder, is_encoded
+from prefixwatch._wire.dialects.base import Dialect
+from prefixwatch._wire.reader import PromptReader
+from prefixwatch._wire.stream import MAX_PENDING_BYTES, ReplyReader
+from prefixwatch._wire.values import Json
 
 log = logging.getLogger(__name__)
 

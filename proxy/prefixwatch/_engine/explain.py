@@ -3,20 +3,20 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._core.changes import Break
-from prefixwatch._core.excerpt import difference, excerpt
-from prefixwatch._core.lineage import Keys
-from prefixwatch._core.loss import Scale
-from prefixwatch._core.openings import Family, opening_of, spot
-from prefixwatch._core.prompt import Layout
-from prefixwatch._core.rules import Policy
-from prefixwatch._core.text import utf8
-from prefixwatch._core.turn import Change, Opening, Turn
+from prefixwatch._cache.loss import Scale
 from prefixwatch._engine.judge import HEAVY_CHARS, Judgement
 from prefixwatch._engine.patience import aside
-from prefixwatch._store.fleet import Fleet
+from prefixwatch._lineage.breaks import Break
+from prefixwatch._lineage.openings import Family, opening_of, spot
+from prefixwatch._lineage.search import Keys
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.turn import Change, Opening, Turn
+from prefixwatch._policy.rules import Policy
 from prefixwatch._store.history import History
 from prefixwatch._store.layouts import Delta
+from prefixwatch._store.rollups import Fleet
+from prefixwatch._text.excerpt import difference, excerpt
+from prefixwatch._text.strings import utf8
 
 
 class Explainer(Struct, frozen=True):

@@ -6,17 +6,17 @@ from math import ceil
 
 from msgspec import Struct
 
-from prefixwatch._core.clients import Client
-from prefixwatch._core.lineage import Known
-from prefixwatch._core.policy import Weights
-from prefixwatch._core.prompt import Prompt
-from prefixwatch._core.reply import Usage
-from prefixwatch._core.rules import Policy
-from prefixwatch._core.turn import Finding, Trace, Turn
-from prefixwatch._dialects.base import Overflow
 from prefixwatch._engine.patience import Patience, in_background
+from prefixwatch._lineage.search import Known
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.reply import Usage
+from prefixwatch._model.turn import Finding, Trace, Turn
+from prefixwatch._policy.rules import Policy
+from prefixwatch._policy.settings import Weights
 from prefixwatch._store.history import History
 from prefixwatch._store.operations import StoreAway
+from prefixwatch._wire.clients import Client
+from prefixwatch._wire.dialects.base import Overflow
 
 _OVERFLOW_MEMORY_SECONDS = 600
 

@@ -7,15 +7,15 @@ from functools import partial
 from msgspec import Struct, field
 
 from prefixwatch._config import Route
-from prefixwatch._core.prompt import Prompt
-from prefixwatch._core.turn import Finding
-from prefixwatch._dialects.base import Dialect
-from prefixwatch._dialects.body import Body
-from prefixwatch._dialects.request import PromptReader, TooMuchWork
-from prefixwatch._dialects.splice import Truncator
 from prefixwatch._engine.catalog import Catalog, Terms
-from prefixwatch._engine.codings import Decoder, is_encoded
 from prefixwatch._engine.patience import aside, in_the_slow_lane
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.turn import Finding
+from prefixwatch._wire.body import Body
+from prefixwatch._wire.codings import Decoder, is_encoded
+from prefixwatch._wire.dialects.base import Dialect
+from prefixwatch._wire.reader import PromptReader, TooMuchWork
+from prefixwatch._wire.splice import Truncator
 
 _HEAVY_BODY_BYTES = 1 << 20  # merely to split
 _HEAVY_NEW_BYTES = 32 << 10  # to parse and tokenise: a few milliseconds

@@ -5,13 +5,13 @@ from itertools import islice
 
 from msgspec import Struct, field
 
-from prefixwatch._core import compaction
-from prefixwatch._core.changes import Break, find_breaks
-from prefixwatch._core.lineage import Candidate, Keys, Known, Search, corroborated, related
-from prefixwatch._core.prompt import Layout, Prompt
-from prefixwatch._core.replay import replay_notes
-from prefixwatch._core.turn import Note, Verdict
 from prefixwatch._engine.patience import Patience, aside
+from prefixwatch._lineage import compaction
+from prefixwatch._lineage.breaks import Break, find_breaks
+from prefixwatch._lineage.replay import replay_notes
+from prefixwatch._lineage.search import Candidate, Keys, Known, Search, corroborated, related
+from prefixwatch._model.prompt import Layout, Prompt
+from prefixwatch._model.turn import Note, Verdict
 from prefixwatch._store.history import History
 from prefixwatch._store.layouts import rebuild
 from prefixwatch._store.operations import StoreAway

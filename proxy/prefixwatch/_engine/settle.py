@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from prefixwatch._core import streaks
-from prefixwatch._core.loss import price
-from prefixwatch._core.outcome import judge_outcome
-from prefixwatch._core.prices import Prices
-from prefixwatch._core.reply import Reply, Usage
-from prefixwatch._core.turn import Trace, Turn
-from prefixwatch._core.window import Ratios, covers
+from prefixwatch._cache.loss import price
+from prefixwatch._cache.outcome import judge_outcome
+from prefixwatch._cache.prices import Prices
+from prefixwatch._cache.sizes import Ratios, covers
 from prefixwatch._engine.assess import Expectation
+from prefixwatch._lineage import streaks
+from prefixwatch._model.reply import Reply, Usage
+from prefixwatch._model.turn import Trace, Turn
 
 
 def note_usage(turn: Turn, usage: Usage, prices: Prices) -> None:

@@ -9,22 +9,9 @@ from typing import Self
 import msgspec
 from cachetools import FIFOCache
 
+from prefixwatch._cache.loss import Scale
+from prefixwatch._cache.sizes import Ratios
 from prefixwatch._config import Config
-from prefixwatch._core.clients import Client, identify
-from prefixwatch._core.compaction import asks_for_summary
-from prefixwatch._core.fingerprint import Fingerprinter
-from prefixwatch._core.lineage import Keys
-from prefixwatch._core.loss import Scale
-from prefixwatch._core.prompt import Layout, Prompt
-from prefixwatch._core.rules import Policy
-from prefixwatch._core.text import utf8
-from prefixwatch._core.tokens import encoding
-from prefixwatch._core.turn import Finding, Turn
-from prefixwatch._core.window import Ratios
-from prefixwatch._dialects.base import Overflow
-from prefixwatch._dialects.body import Unreadable
-from prefixwatch._dialects.bounds import OutOfBounds
-from prefixwatch._dialects.request import PromptReader
 from prefixwatch._engine.assess import assess
 from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.exchange import Exchange, Filing, Refusal, Services
@@ -33,12 +20,25 @@ from prefixwatch._engine.gate import Gate
 from prefixwatch._engine.intake import Intake, Overloaded, Request
 from prefixwatch._engine.judge import HEAVY_ITEMS, Judge, Judgement
 from prefixwatch._engine.patience import Patience, aside, background_done, in_background
-from prefixwatch._store.fleet import Fleet
+from prefixwatch._lineage.compaction import asks_for_summary
+from prefixwatch._lineage.search import Keys
+from prefixwatch._model.prompt import Layout, Prompt
+from prefixwatch._model.turn import Finding, Turn
+from prefixwatch._policy.rules import Policy
 from prefixwatch._store.history import History
 from prefixwatch._store.layouts import Delta
 from prefixwatch._store.memory import MemoryBackend
 from prefixwatch._store.operations import Backend, StoreAway
 from prefixwatch._store.redis import RedisBackend
+from prefixwatch._store.rollups import Fleet
+from prefixwatch._text.strings import utf8
+from prefixwatch._text.tokens import encoding
+from prefixwatch._wire.body import Unreadable
+from prefixwatch._wire.bounds import OutOfBounds
+from prefixwatch._wire.clients import Client, identify
+from prefixwatch._wire.dialects.base import Overflow
+from prefixwatch._wire.fingerprint import Fingerprinter
+from prefixwatch._wire.reader import PromptReader
 
 _RECENT_TURNS = 2048
 

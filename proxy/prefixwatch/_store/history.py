@@ -11,14 +11,14 @@ import msgspec
 from cachetools import LRUCache, TTLCache
 from msgspec import Struct
 
-from prefixwatch._core.items import Item
-from prefixwatch._core.lineage import Known
-from prefixwatch._core.openings import Family
-from prefixwatch._core.prompt import Layout
-from prefixwatch._core.text import utf8
-from prefixwatch._core.turn import Record, Turn, conversation_of
+from prefixwatch._lineage.openings import Family
+from prefixwatch._lineage.search import Known
+from prefixwatch._model.items import Item
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.turn import Record, Turn, conversation_of
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import RELEASE_TTL, key
+from prefixwatch._text.strings import utf8
 
 
 class _TurnOnly(Struct, array_like=True):

@@ -1,6 +1,6 @@
 """The names of keys. Each begins with the version of the stored format."""
 
-from prefixwatch._core.text import utf8
+from prefixwatch._text.strings import utf8
 
 _PREFIX = b"pw1:"
 RELEASE_TTL = 30 * 86_400  # releases are compared long after their turns have expired

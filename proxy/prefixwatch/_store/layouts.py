@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from prefixwatch._core.align import align
-from prefixwatch._core.items import Item
-from prefixwatch._core.prompt import Layout
+from prefixwatch._lineage.align import align
+from prefixwatch._model.items import Item
+from prefixwatch._model.prompt import Layout
 
 
 class Delta(Struct, array_like=True):

@@ -1,0 +1,1 @@
+"""The port that operators connect to: the API and the page."""

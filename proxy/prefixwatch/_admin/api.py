@@ -1,0 +1,161 @@
+"""The port that operators connect to: health, metrics, the API and the page. Nothing here changes anything."""
+
+import asyncio
+import hmac
+from base64 import b64decode
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from prefixwatch._admin.page.views import Page
+from prefixwatch._admin.parameters import conversation_in, listing_of, name_of, turn_in, whole_number
+from prefixwatch._admin.queries import ConversationRow, Queries
+from prefixwatch._config import Config
+from prefixwatch._report.totals import totals_of
+from prefixwatch._report.turn_json import turn_json
+from prefixwatch._sinks.metrics import Metrics
+from prefixwatch._store.operations import StoreAway
+from prefixwatch._text.strings import utf8
+from prefixwatch._transport.health import Health
+
+_OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
+_MAX_PAGE = 500
+_RELEASES_LISTED = 200
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _names_loopback(host_header: str) -> bool:
+    with suppress(ValueError):
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    return False
+
+
+def _token_in(authorization: str) -> bytes:
+    """A program sends it as a bearer token, and a browser as the password of any user."""
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(given).partition(b":")[2]
+    return utf8(given) if scheme.lower() == "bearer" else b""
+
+
+class Admin:
+    def __init__(self, config: Config, queries: Queries, metrics: Metrics, health: Health, page: Page) -> None:
+        self._config, self._queries, self._metrics, self._health, self._page = config, queries, metrics, health, page
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._guard])
+        application.add_routes(
+            [
+                web.get("/healthz", self._alive),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", self._scrape),
+                web.get("/api/turns/{id}", self._turn),
+                web.get("/api/conversations", self._conversations),
+                web.get("/api/conversations/{id}", self._conversation),
+                web.get("/api/releases", self._releases),
+                *self._page.routes(),
+            ]
+        )
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._admit(request)
+            response = await handler(request)
+        except StoreAway:
+            away = web.HTTPServiceUnavailable(text="The store is out of reach. Requests are still relayed, unjudged.")
+            response = await self._problem(request, away)
+        except web.HTTPError as error:
+            response = await self._problem(request, error)
+        response.headers.update(_HEADERS)
+        return response
+
+    def _admit(self, request: web.Request) -> None:
+        token, local = self._config.admin_token, is_loopback(self._config.admin.host)
+        # A page elsewhere can point its own name at 127.0.0.1, and so read what answers here.
+        if local and not _names_loopback(request.host):
+            raise web.HTTPForbidden(text="The admin port answers only to localhost and loopback addresses.")
+        if request.path in _OPEN_PATHS or (local and not token):
+            return
+        if not token:
+            raise web.HTTPForbidden(
+                text="The admin port is not on loopback: set admin_token to use the page and the API."
+            )
+        if not hmac.compare_digest(_token_in(request.headers.get("authorization", "")), utf8(token.get_secret_value())):
+            challenge = {"www-authenticate": 'Basic realm="prefixwatch", charset="UTF-8"'}
+            raise web.HTTPUnauthorized(
+                text="Give admin_token as a bearer token, or as the password.", headers=challenge
+            )
+
+    async def _problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
+        if request.path.startswith("/api/"):
+            response = _json({"error": error.text})
+        elif error.status in (401, 403):  # the page's style sheet would be refused too
+            response = web.Response(text=f"{error.text}\n")
+        else:
+            response = await self._page.problem(error)
+        response.set_status(error.status)
+        response.headers.update(
+            {name: error.headers[name] for name in ("www-authenticate", "allow") if name in error.headers}
+        )
+        return response
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        return web.Response(status=503, text="draining\n") if self._health.draining else web.Response(text="ok\n")
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        scraper = request.remote if "x-prometheus-scrape-timeout-seconds" in request.headers else None
+        return web.Response(
+            body=await self._metrics.render(scraper), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    async def _turn(self, request: web.Request) -> web.Response:
+        return _json(turn_json(await turn_in(request, self._queries)))
+
+    async def _conversations(self, request: web.Request) -> web.Response:
+        skip, limit = whole_number(request, "offset", 0), whole_number(request, "limit", 100, range(1, _MAX_PAGE + 1))
+        rows = await self._queries.conversations(listing_of(request), skip, limit)
+        return await asyncio.to_thread(lambda: _json({"conversations": [row.json() for row in rows]}))
+
+    async def _conversation(self, request: web.Request) -> web.Response:
+        turns = await conversation_in(request, self._queries)
+
+        def shown() -> web.Response:
+            summary = ConversationRow(turns[-1], totals_of(turns), turns[0].id).json()
+            # Encoded one by one, as a single call would keep the interpreter from the relay until it was done.
+            return _json(summary | {"turns": [msgspec.Raw(msgspec.json.encode(turn_json(turn))) for turn in turns]})
+
+        return await asyncio.to_thread(shown)
+
+    async def _releases(self, request: web.Request) -> web.Response:
+        releases = await self._queries.releases(name_of(request, "agent"), _RELEASES_LISTED)
+        rows = await self._queries.compared(releases, releases)
+        return await asyncio.to_thread(lambda: _json({"releases": [row.json() for row in rows]}))
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

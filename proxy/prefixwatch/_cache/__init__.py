@@ -1,0 +1,1 @@
+"""What a provider's cache does with a prompt, and what a loss costs."""

@@ -1,0 +1,78 @@
+"""One sentence of fix for each cause and reason. docs/causes.md lists the same sentences."""
+
+from prefixwatch._cache.profiles import ProfileName
+from prefixwatch._lineage.breaks import Cause
+from prefixwatch._model.items import Section
+from prefixwatch._model.turn import Change, Note, Reason, Turn
+
+_TOOL_ADDITION = "Keep the tool list fixed, and append a tool_addition or tool_removal block instead."
+_ADDITIONAL_TOOLS = "Keep the tool list fixed, and append an additional_tools item instead."
+
+# Cause, section, cache profile. The first row that fits is taken; None fits anything.
+CAUSE_FIXES: tuple[tuple[Cause, Section | None, ProfileName | None, str], ...] = (
+    ("reordered", "tools", None, "Sort the tools by name before sending them."),
+    ("reordered", None, None, "Leave each item where it was first sent, and add new ones at the end."),
+    ("reformatted", "tools", None, "Serialise each tool's schema with a fixed key order."),
+    ("reformatted", None, None, "Send earlier items back exactly as they were sent: do not trim or re-serialise them."),
+    ("volatile", "tools", None, "Take the changing value out of the tool's definition, and put it in a message."),
+    ("volatile", None, None, "Move the clock, id or counter to the end of the newest message, and leave it there."),
+    ("slid", None, None, "Drop old messages rarely and in large steps, or compact, instead of on every turn."),
+    ("pruned", None, None, "Cap a result when it is first added, or prune rarely and in large steps."),
+    ("added", "tools", "anthropic", _TOOL_ADDITION),
+    ("added", "tools", "openai-breakpoints", _ADDITIONAL_TOOLS),
+    ("added", "tools", None, "Send every tool from the first turn on."),
+    ("added", None, None, "Append the new material after the history instead of inserting it."),
+    ("removed", "tools", "anthropic", _TOOL_ADDITION),
+    ("removed", "tools", None, "Keep sending every tool, and restrict their use with tool_choice."),
+    ("removed", None, None, "Keep sending what was sent once; withdraw it with a later message."),
+    ("edited", "settings", None, "Keep this setting fixed within a conversation, or change it at a compaction."),
+    ("edited", "tools", None, "Keep a tool's definition fixed for the life of a conversation."),
+    ("edited", None, None, "Leave the old text as it is, and append the update as a new message."),
+)
+
+REASON_FIXES: dict[Reason, str] = {
+    "compaction": "Nothing, unless it happens turn after turn: then compact to a smaller size.",
+    "bust": "Fix the change that broke the prefix.",
+    "no_breakpoint": "Put a cache marker on the newest message, or a top-level cache_control on the request.",
+    "routing": "Keep prompt_cache_key, any affinity header and the credential the same within a conversation.",
+    "expired": "Ask for a longer cache lifetime if pauses like this one are common.",
+    "lookback": "Add a second marker where the previous prompt ended, so that the lookback reaches it.",
+    "provider": "Nothing in the request explains it; if it persists, check beta headers, load and the region.",
+}
+
+NOTES: dict[Note, str] = {
+    "unreadable_body": "The body could not be read, and was not judged.",
+    "hidden_history": "The provider holds history that the proxy never saw.",
+    "unseen_turns": "Turns in between were not recorded, so a change may have come with one of them.",
+    "store_away": "The store did not answer in time.",
+    "analysis_error": "A fault in prefixwatch cost this verdict.",
+    "no_cache_control": "The request has no cache marker, so this provider caches none of it.",
+    "call_id_invented": "A replayed tool call has an id that the model did not give it.",
+    "reasoning_dropped": "The model's reasoning was left out when its reply was replayed.",
+    "reply_reformatted": "The replayed reply differs from the original in white space or key order.",
+    "reply_edited": "The replayed reply is not what the model wrote.",
+}
+
+
+def fix_for(change: Change, profile: ProfileName | None) -> str:
+    return next(
+        fix
+        for cause, section, only_on, fix in CAUSE_FIXES
+        if cause == change.cause and section in (None, change.section) and only_on in (None, profile)
+    )
+
+
+def fix_of(turn: Turn) -> str | None:
+    if change := turn.first_break or turn.volatile_opening:
+        return fix_for(change, turn.cache_profile)
+    if "no_cache_control" in turn.notes and not turn.reason:
+        return REASON_FIXES["no_breakpoint"]
+    return REASON_FIXES[turn.reason] if turn.reason else None
+
+
+def diagnosis(change: Change, profile: ProfileName | None) -> str:
+    what = f"{change.section} (`{change.name}`)" if change.name else change.section
+    return (
+        f"This request changes its {what} at {change.path} ({change.cause}), which loses about "
+        f"{change.lost_tokens:,} cached tokens. {fix_for(change, profile)}"
+    )

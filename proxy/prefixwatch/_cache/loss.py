@@ -1,0 +1,52 @@
+"""What a break costs: the tokens behind it, their price, and whether a smaller prompt makes up for it."""
+
+from math import ceil
+
+from msgspec import Struct
+
+from prefixwatch._cache.outcome import Shared
+from prefixwatch._cache.prices import Prices
+from prefixwatch._cache.profiles import Profile
+from prefixwatch._lineage.breaks import Break, path_of
+from prefixwatch._model.items import weigh
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.turn import Change
+from prefixwatch._wire.fingerprint import shared_chars
+
+
+class Scale(Struct, frozen=True):
+    """Turns positions in a prompt into the provider's tokens."""
+
+    prompt: Prompt
+    profile: Profile
+    ratio: float  # the provider's tokens for each plain one
+    old_size: int  # of the prompt that it is compared with
+    new_size: int
+
+    def size_of(self, items: int) -> int:
+        return round(weigh(self.prompt.items[:items]) * self.ratio)
+
+    def before(self, found: Break, offset: int | None = None) -> Shared:
+        """What can still be read. `offset` is the exact character of the break, where the old text was kept."""
+        if found.section == "settings":
+            at = self.prompt.span(self.profile.settings.get(found.name or "", "settings"))[0]
+            return Shared(at, self.size_of(at))
+        within = 0.0
+        if found.old and found.new and self.profile.breakpoints == "none":  # others cache whole blocks
+            chars = shared_chars(found.old, found.new) if offset is None else offset
+            within = found.new.tokens * chars / max(1, found.new.chars)
+        return Shared(found.at, self.size_of(found.at) + round(within * self.ratio))
+
+    def change(self, found: Break, offset: int | None = None) -> Change:
+        shrinks = found.cause in ("pruned", "slid")
+        saved = round(found.saved * self.ratio) if shrinks else None
+        # What was dropped on purpose is not paid for again, and neither is more than this request holds.
+        behind = min(self.old_size - (saved or 0), self.new_size) - self.before(found, offset).tokens
+        path = path_of(found, self.prompt)
+        return Change(found.section, found.cause, path, found.name, found.places, max(0, behind), saved_tokens=saved)
+
+
+def price(change: Change, prices: Prices, *, written: bool) -> None:
+    change.lost_usd = prices.loss(change.lost_tokens, written=written)
+    if change.saved_tokens and change.lost_usd is not None and prices.cache_read:
+        change.pays_after_turns = ceil(change.lost_usd / (change.saved_tokens * prices.cache_read / 1e6))

@@ -1,1 +1,0 @@
-"""What a turn means: plain functions over values, with no socket and no clock."""

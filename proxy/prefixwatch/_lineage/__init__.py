@@ -1,0 +1,1 @@
+"""Which earlier turn a request carries on, and what it changed."""

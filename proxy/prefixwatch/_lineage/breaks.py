@@ -1,0 +1,149 @@
+"""What changed between a turn's prompt and the request that carries it on: the first break in each section."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from prefixwatch._lineage.align import Hunk, align
+from prefixwatch._model.items import SECTIONS, Item, Section, weigh
+from prefixwatch._model.prompt import Layout, Prompt
+
+Cause = Literal["reordered", "reformatted", "volatile", "slid", "pruned", "added", "removed", "edited"]
+
+
+class Break(Struct, frozen=True):
+    section: Section
+    cause: Cause
+    at: int  # how many of the request's items stand before the break
+    old: Item | None  # what stood there, unless something was only inserted
+    new: Item | None  # what stands there now, unless something was only dropped
+    places: int = 1  # how many separate differences the section has
+    saved: int = 0  # by how much the section's old part shrank, in plain tokens
+
+    @property
+    def name(self) -> str | None:
+        item = self.old or self.new
+        return (item and item.name) or None
+
+
+def find_breaks(old: Layout, new: Layout, reply_at: int) -> list[Break]:
+    """Compare `old` with the first `reply_at` items of `new`. What follows them is new in this turn."""
+    breaks = [_changed_setting(old, new, reply_at)]
+    for section in SECTIONS[1:]:
+        start, end = new.span(section)
+        cut = min(end, reply_at)
+        breaks.append(_first_break(section, old.section(section), new.items[start:cut], new.items[cut:end], start))
+    return [found for found in breaks if found]
+
+
+def _changed_setting(old: Layout, new: Layout, reply_at: int) -> Break | None:
+    # A setting that an appended message changes is rendered there, which is the provider's way to keep the cache.
+    appended = {item.name for item in new.items[reply_at:] if item.kind == "setting"}
+    before = {item.name: item for item in old.section("settings") if item.name not in appended}
+    changed = [
+        (at, before[item.name], item)
+        for at, item in enumerate(new.section("settings"))
+        if item.name in before and before[item.name].digest != item.digest
+    ]
+    return Break("settings", "edited", *changed[0], places=len(changed)) if changed else None
+
+
+def _first_break(section: Section, old: list[Item], new: list[Item], later: list[Item], start: int) -> Break | None:
+    hunks = align(old, new)
+    if section == "messages" and hunks and hunks[-1].old.start == len(old):
+        hunks.pop()  # it follows everything that the turn sent
+    if not hunks:
+        return None
+    first = hunks[0] = _from_start_of_reply(old, hunks[0])
+    gone, came = old[first.old.start : first.old.stop], new[first.new.start : first.new.stop]
+    oldest = section == "messages" and all(item.role != "model" for item in old[: first.old.start])
+    cause = "reordered" if _moved(old, new, later, hunks) else _cause(gone, came, oldest)
+    if cause == "slid" and first.old.stop < len(old) and not old[first.old.stop].first:
+        cause = "removed"  # only part of a message went
+    if cause == "slid" and first.old.start and all(item.role != "model" for item in gone):
+        cause = "removed"  # behind a message that stays, a window drops whole exchanges
+    dropped = cause in ("slid", "removed") or (cause == "pruned" and not came)
+    return Break(
+        section,
+        cause,
+        at=start + first.new.start,
+        old=None if cause == "added" else old[min(first.old.start, len(old) - 1)],
+        new=None if dropped or first.new.start == len(new) else new[first.new.start],
+        places=len(hunks),
+        saved=max(0, weigh(old) - weigh(new)),
+    )
+
+
+def _from_start_of_reply(old: list[Item], hunk: Hunk) -> Hunk:
+    """Where replies open alike, a dropped one seems to be cut from behind its opening to behind the next one's."""
+    start, stop = hunk.old.start, hunk.old.stop
+    while not hunk.new and start and old[start - 1].digest == old[stop - 1].digest:
+        if not old[start - 1].role == old[start].role == "model":
+            break
+        start, stop = start - 1, stop - 1
+    back = hunk.old.start - start
+    return Hunk(range(start, stop), range(hunk.new.start - back, hunk.new.stop - back))
+
+
+def _moved(old: list[Item], new: list[Item], later: list[Item], hunks: list[Hunk]) -> bool:
+    left = {old[at].digest for hunk in hunks for at in hunk.old}
+    arrived = {new[at].digest for hunk in hunks for at in hunk.new} | {item.digest for item in later}
+    first = hunks[0]
+    if first.new and new[first.new.start].digest not in left:
+        return False
+    # History that slid out may have held a stock message which also recurs later: that is no move.
+    return all(old[at].digest in arrived for at in first.old if at == first.old.start or old[at].role == "model")
+
+
+def _cause(gone: list[Item], came: list[Item], oldest: bool) -> Cause:
+    """Name a hunk by its first item. Its other items only show whether that one was replaced, dropped or inserted."""
+    if not gone:
+        return "added"
+    if not came:
+        return _dropped(gone, oldest)
+    old, new = gone[0], came[0]
+    if len(gone) > len(came) and (kept := _counterpart(new, gone, len(gone) - len(came))):
+        return _dropped(gone[:kept], oldest)
+    if len(came) > len(gone) and _counterpart(old, came, len(came) - len(gone)):
+        return "added"
+    if old.shape == new.shape and old.call == new.call:
+        return "reformatted"
+    if old.steady == new.steady:
+        return "volatile"
+    if old.kind == "media" and new.kind == "text":
+        return "pruned"
+    if old.kind == new.kind and old.kind in ("result", "media") and old.call == new.call:
+        shortened = new.tokens < 0.95 * old.tokens or (new.hint == "placeholder" and old.hint != "placeholder")
+        return "pruned" if shortened else "edited"
+    return "edited"
+
+
+def _counterpart(item: Item, among: list[Item], surplus: int) -> int:
+    """The position in `among` of the item that `item` is a version of, looking no further than `surplus`."""
+
+    def likeness(at: int) -> tuple[bool, bool, bool]:
+        other = among[at]
+        same_sort = (other.kind, other.role, other.name, other.call) == (item.kind, item.role, item.name, item.call)
+        return other.shape == item.shape, other.steady == item.steady, same_sort
+
+    return max(range(surplus + 1), key=likeness)
+
+
+def _dropped(gone: list[Item], oldest: bool) -> Cause:
+    if gone[0].kind == "result" or (gone[0].kind == "media" and all(item.role != "model" for item in gone)):
+        return "pruned"
+    return "slid" if oldest and gone[0].first and any(item.kind != "reasoning" for item in gone) else "removed"
+
+
+def path_of(found: Break, prompt: Prompt) -> str:
+    """A JSON Pointer to the break. After a removal: what now stands in the item's place, or else its list."""
+    start, end = prompt.span(found.section)
+    stands = found.at < end
+    if found.old and not found.new and not found.old.first and found.at > start:
+        same_message = stands and not prompt.items[found.at].first
+        return prompt.path(found.at) if same_message else prompt.origins[found.at - 1].pointer
+    if not stands:
+        return prompt.homes[found.section]
+    if found.cause == "slid":
+        return prompt.origins[found.at].pointer
+    return prompt.path(found.at)

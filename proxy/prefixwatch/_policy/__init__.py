@@ -1,0 +1,1 @@
+"""The limits and rules that an operator sets."""

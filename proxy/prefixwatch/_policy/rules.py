@@ -1,0 +1,174 @@
+"""Checking a request against the limits and the context rules.
+
+Only a window's overflow may read like one. Agents match phrases such as "too long", "too many tokens", "context
+length" and "exceeds the limit", and answer them by compacting, so no other message here uses them.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixwatch._cache import advice
+from prefixwatch._model.columns import FRAGMENT
+from prefixwatch._model.items import Item
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.turn import Finding, Ledger, Rule, Turn
+from prefixwatch._policy.ledger import blame, name_of
+from prefixwatch._policy.settings import Limits, Rules
+
+_NOUNS = {"result": "tool result", "tool": "tool definition", "call": "tool call", "media": "attachment"}
+
+# The value of the x-prefixwatch-limit header.
+LIMIT_NAMES: dict[Rule, str] = {
+    "item": "item",
+    "cap": "item",
+    "large_item": "item",
+    "window": "window",
+    "budget": "budget",
+}
+
+
+class Policy(Struct, frozen=True):
+    """The limits and rules in force for one upstream, model and agent."""
+
+    limits: Limits
+    rules: Rules
+
+    def _enforce(self, enforcement: str, finding: Finding) -> Iterator[Finding]:
+        """The finding with the action that its rule is set to, or nothing if the rule is off."""
+        if enforcement in ("refuse", "truncate"):
+            finding.action = "would_refuse" if self.rules.shadow else "refused"
+        if enforcement != "off":
+            yield finding
+
+    def to_truncate(self, prompt: Prompt) -> list[int]:
+        if self.limits.item_action != "truncate" or self.rules.shadow:
+            return []
+        cap, _ = self.limits.result_cap
+        return [at for at in prompt.columns.above(cap) if prompt.items[at].kind == "result"]
+
+    def truncated(self, prompt: Prompt, cut: list[int]) -> Finding:
+        at = max(cut, key=lambda at: prompt.items[at].tokens)
+        cap, setting = self.limits.result_cap
+        return replace(
+            _about(prompt, at, "item", f", and was cut to the {cap:,} of limits.{setting}.", cap), action="truncated"
+        )
+
+    def item_findings(self, prompt: Prompt, *, compacting: bool) -> Iterator[Finding]:
+        """Rule 4, and the cap on tool results. The largest offender stands for all."""
+        limits = self.limits
+        result_cap = limits.result_cap
+        other_cap = (limits.item_max_tokens or 1 << 62, "item_max_tokens")
+        threshold = min(limits.item_warn_tokens, result_cap[0])
+        large = sorted(prompt.columns.above(threshold), key=lambda at: -prompt.items[at].tokens)
+        for at in large:
+            item = prompt.items[at]
+            cap, setting = result_cap if item.kind == "result" else other_cap
+            transcript = compacting and item.kind == "text" and at >= prompt.messages_at
+            if item.tokens > cap and not transcript and limits.item_action != "off":
+                message = f", {_excess(item.tokens, cap, f'limits.{setting}')}"
+                finding = _about(prompt, at, "item", message, cap)
+                if self.rules.shadow and limits.item_action == "truncate" and item.kind == "result":
+                    yield replace(finding, action="would_truncate")
+                else:
+                    yield from self._enforce(limits.item_action, finding)
+                return
+        if large and prompt.items[large[0]].tokens > limits.item_warn_tokens:
+            message = f", above the {limits.item_warn_tokens:,} of limits.item_warn_tokens."
+            yield _about(prompt, large[0], "large_item", message, limits.item_warn_tokens)
+
+    def fragment_findings(self, prompt: Prompt) -> Iterator[Finding]:
+        """Rules 3 and 6: every injected fragment is of a registered kind, and within that kind's cap."""
+        caps = self.rules.fragments
+        if not caps:
+            return
+        fragments = [(at, prompt.items[at]) for at in prompt.columns.where(FRAGMENT, range(len(prompt.items)))]
+        for at, item in [(at, item) for at, item in fragments if item.tokens > caps.get(item.name, item.tokens)][-1:]:
+            message = f", {_excess(item.tokens, caps[item.name], f'rules.fragments.{item.name}')}"
+            yield from self._enforce(self.rules.cap_action, _about(prompt, at, "cap", message, caps[item.name]))
+        for at in [at for at, item in fragments if item.name not in caps][-1:]:
+            message = ", and is of no registered kind. Add it to rules.fragments, with a cap."
+            yield from self._enforce(self.rules.unregistered_action, _about(prompt, at, "unregistered", message, None))
+
+    def unreviewed(self, prompt: Prompt) -> dict[str, int]:
+        """Rule 5: the kinds of large item that no one has signed off, each with a position."""
+        rules = self.rules
+        if rules.review_action == "off":
+            return {}
+        kinds = {_review_kind(prompt.items, at): at for at in prompt.columns.above(rules.review_tokens)}
+        signed = {"", *rules.reviewed, *(f"fragment:{name}" for name in rules.fragments)}
+        return {kind: at for kind, at in kinds.items() if kind not in signed}
+
+    def review_findings(self, prompt: Prompt, kinds: dict[str, int]) -> Iterator[Finding]:
+        threshold = self.rules.review_tokens
+        for kind, at in kinds.items():
+            message = (
+                f'. A new kind of item above {threshold:,} needs a review; after it, add "{kind}" to rules.reviewed.'
+            )
+            yield from self._enforce(self.rules.review_action, _about(prompt, at, "review", message, threshold))
+
+    def bust_findings(self, turn: Turn) -> Iterator[Finding]:
+        """Rule 1, never rewrite history, and rule 2, do not churn the prefix. One bust can break both."""
+        floor = self.rules.lost_tokens_floor
+        heavy = [change for change in turn.changes if change.lost_tokens >= floor] if turn.verdict == "bust" else []
+        restless = turn.pattern != "once"
+        churn = [one for one in heavy if one.section != "messages" or one.cause == "volatile" or restless]
+        rewrite = [one for one in heavy if one.section == "messages"]
+        broken: tuple[tuple[Rule, str], ...] = (
+            ("churn", self.rules.churn_action),
+            ("rewrite", self.rules.rewrite_action),
+        )
+        for (rule, enforcement), changes in zip(broken, (churn, rewrite), strict=True):
+            for change in changes[:1]:
+                message = f"{advice.diagnosis(change, turn.cache_profile)} (rules.{rule}_action)"
+                yield from self._enforce(enforcement, Finding(rule, message, change.path, change.lost_tokens, floor))
+
+    def window_findings(self, estimate: int, ledger: Ledger, *, relieved: bool) -> Iterator[Finding]:
+        """`relieved`: the provider will make room itself. A configured limit is exact; the model's has a margin."""
+        limits, limit = self.limits, ledger.limit
+        if limit is None or (relieved and not limits.window_tokens):
+            return
+        if estimate > (limits.window_tokens or limit * (1 + limits.window_margin)):
+            source = (
+                "limits.window_tokens" if limits.window_tokens else "this model (limits.window_tokens overrides it)"
+            )
+            message = (
+                f"The prompt is about {estimate:,} tokens, {_excess(estimate, limit, source)} "
+                f"{blame(ledger).capitalize()}; the largest item is at {ledger.largest[0].path}."
+            )
+            yield from self._enforce(
+                limits.window_action, Finding("window", message, ledger.largest[0].path, estimate, limit)
+            )
+
+    def budget_findings(self, spent: int, wanted: int) -> Iterator[Finding]:
+        budget = self.limits.budget_tokens or 0
+        message = (
+            f"This conversation and its sub-agents have used {spent:,} weighted tokens and this turn needs about "
+            f"{wanted:,}, {_excess(spent + wanted, budget, 'limits.budget_tokens')}"
+        )
+        return self._enforce(self.limits.budget_action, Finding("budget", message, None, spent + wanted, budget))
+
+    def unreadable_findings(self, why: str) -> Iterator[Finding]:
+        message = f"The body cannot be checked against the limits: {why} (limits.unreadable_action)."
+        return self._enforce(self.limits.unreadable_action, Finding("unreadable", message))
+
+
+def _review_kind(items: list[Item], at: int) -> str:
+    item = items[at]
+    if item.kind in ("tool", "result"):
+        return f"{item.kind}:{name_of(items, at)}"
+    return f"fragment:{item.name}" if item.kind == "text" and item.name else ""
+
+
+def _about(prompt: Prompt, at: int, rule: Rule, predicate: str, limit: int | None) -> Finding:
+    """A finding on one item. Its message names the item and its size, then goes on with `predicate`."""
+    item, name = prompt.items[at], name_of(prompt.items, at)
+    noun = _NOUNS.get(item.kind, "fragment" if name else "item")
+    subject = f"The {noun} `{name}`" if name else f"The {noun}"
+    message = f"{subject} at {prompt.path(at)} is {item.tokens:,} tokens{predicate}"
+    return Finding(rule, message, prompt.path(at), item.tokens, limit, _review_kind(prompt.items, at) or None)
+
+
+def _excess(tokens: int, limit: int, source: str) -> str:
+    return f"{tokens - limit:,} over the {limit:,} allowed by {source}."

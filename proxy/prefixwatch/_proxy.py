@@ -1,0 +1,127 @@
+"""A running proxy: both ports, from binding them to draining them."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from prefixwatch._admin.api import Admin, is_loopback
+from prefixwatch._admin.page.views import Page
+from prefixwatch._admin.queries import Queries
+from prefixwatch._config import ROOT_UPSTREAM, Address, Config, SetupError
+from prefixwatch._engine.watch import Watch
+from prefixwatch._sinks.metrics import Metrics
+from prefixwatch._sinks.recording import Recorder
+from prefixwatch._transport.buffers import Buffers
+from prefixwatch._transport.health import Health
+from prefixwatch._transport.relay import Relay
+from prefixwatch._transport.upstream import MAX_HEADER_BYTES, Upstreams
+
+log = logging.getLogger(__name__)
+# aiohttp's report of a malformed request quotes its bytes, and with them any credential.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+# The variable by which each SDK takes its base URL, the built-in upstream that it is for, and the path that it expects.
+BASE_URL_VARIABLES = (
+    ("OPENAI_BASE_URL", "openai", "/v1"),
+    ("ANTHROPIC_BASE_URL", "anthropic", ""),
+    ("GOOGLE_GEMINI_BASE_URL", "gemini", ""),
+)
+_BACKLOG = 4096
+
+
+class Proxy(NamedTuple):
+    watch: Watch
+    url: str
+    admin_url: str
+
+    def base_urls(self) -> dict[str, str]:
+        """What to set for each SDK."""
+        routes = self.watch.config.routes()
+        urls = {}
+        for variable, name, version in BASE_URL_VARIABLES:
+            route = routes.get(name) or routes[ROOT_UPSTREAM]
+            mount = f"/{name}" if route.name == name else ""
+            urls[variable] = self.url + mount + ("" if route.url.endswith(version) else version)
+        return urls
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Proxy]:
+    async with AsyncExitStack() as stack:
+        listening = stack.enter_context(_bind(config.listen, "--listen"))
+        admin_listening = stack.enter_context(_bind(config.admin, "--admin"))
+        upstreams = Upstreams(config.routes().values(), config.network)
+        stack.push_async_callback(upstreams.close)
+        recorder = Recorder(config.record, config.network.max_bytes_in_flight) if config.record else None
+        if recorder:
+            stack.callback(recorder.close)
+        watch = await stack.enter_async_context(Watch(config))
+        health, buffers, queries = Health(), Buffers(config.network), Queries(watch)
+        metrics = Metrics(watch, health, buffers)
+        watch.observers.append(metrics.observe)
+        proxy = Proxy(watch, _url(config.listen, listening), _url(config.admin, admin_listening))
+        _warn(config)
+
+        admin = Admin(config, queries, metrics, health, Page(queries, proxy.base_urls()))
+        await stack.enter_async_context(_serving(admin.application(), admin_listening))
+        relay = Relay(watch, upstreams, health, buffers, recorder)
+        site = await stack.enter_async_context(_serving(relay.application(), listening))
+        yield proxy
+
+        health.draining = True
+        await site.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(health.idle.wait(), config.network.drain_seconds)
+
+
+def _bind(address: Address, flag: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise SetupError(f"cannot listen on {address} ({flag}): {why}") from None
+
+
+def _url(address: Address, bound: socket.socket) -> str:
+    host = "127.0.0.1" if address.host in ("0.0.0.0", "::") else address.host
+    return f"http://{Address(host, bound.getsockname()[1])}"
+
+
+@asynccontextmanager
+async def _serving(application: web.Application, bound: socket.socket) -> AsyncIterator[web.SockSite]:
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        logger=log,
+        handler_cancellation=True,
+        auto_decompress=False,
+        shutdown_timeout=0.1,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    await runner.setup()
+    try:
+        site = web.SockSite(runner, bound, backlog=_BACKLOG)
+        await site.start()
+        yield site
+    finally:
+        await runner.cleanup()
+
+
+def _warn(config: Config) -> None:
+    if config.truncates:
+        log.warning(
+            "tool results are truncated: changing a cap re-cuts them in live conversations, which busts each once"
+        )
+    if not is_loopback(config.admin.host) and not config.admin_token:
+        log.warning(
+            "the admin port is not on loopback and admin_token is not set: only /metrics and the health checks answer"
+        )

@@ -1,0 +1,1 @@
+"""Turns as totals, as JSON and in words."""

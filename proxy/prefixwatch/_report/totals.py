@@ -1,0 +1,109 @@
+"""Turns added up, and what went wrong in them. The page, the API, the metrics and `check` all count this way."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from prefixwatch._model.turn import Turn
+
+NANO = 1_000_000_000  # dollars are added up as whole billionths
+
+Totals = Counter[str]
+
+
+class Problem(NamedTuple):
+    """What many turns have in common: one clock in a prompt is one problem."""
+
+    kind: Literal["bust", "opening", "miss", "compaction", "rule"]
+    subject: str  # the section; for a miss its reason; for a rule its name
+    detail: str = ""  # the cause; for a rule its action
+
+
+class Loss(NamedTuple):
+    tokens: int = 0
+    usd: float | None = None
+
+
+def loss_of(turn: Turn) -> Loss:
+    """What the turn paid for again: behind a bust, in a miss, or in an opening that it could have shared."""
+    if turn.tokens.lost is None and turn.volatile_opening and not turn.refusal:
+        return Loss(turn.volatile_opening.lost_tokens, turn.volatile_opening.lost_usd)
+    return Loss(turn.tokens.lost or 0, turn.lost_usd)
+
+
+def is_heavy(turn: Turn) -> bool:
+    """Whether the turn lost enough for an alert, or for `check` to fail."""
+    refused_loss = max((change.lost_tokens for change in turn.changes), default=0) if turn.refusal else 0
+    return max(loss_of(turn).tokens, refused_loss) >= turn.lost_tokens_floor
+
+
+def problems_of(turn: Turn) -> Iterator[tuple[Problem, Loss]]:
+    if change := turn.first_break:
+        yield Problem("bust", change.section, change.cause), loss_of(turn)
+    elif change := turn.volatile_opening:
+        yield Problem("opening", change.section, change.cause), loss_of(turn)
+    elif turn.verdict == "compaction":
+        if turn.pattern == "repeated":
+            yield Problem("compaction", "messages"), Loss()
+    elif turn.reason:
+        yield Problem("miss", turn.reason), loss_of(turn)
+    for finding in turn.findings:
+        if not finding.restates_bust:
+            yield Problem("rule", finding.rule, finding.action), Loss()
+
+
+def count(turn: Turn, totals: Totals) -> None:
+    totals["turns"] += 1
+    totals[turn.verdict] += 1
+    if turn.refusal:
+        totals["refused"] += 1
+    if turn.tokens.input is not None and turn.tokens.cache_read is not None:
+        totals["input"] += turn.tokens.input
+        totals["cache_read"] += turn.tokens.cache_read
+    if turn.cost_usd is not None:
+        totals["priced"] += 1
+        totals["cost"] += round(turn.cost_usd * NANO)
+    count_loss(loss_of(turn), totals)
+
+
+def totals_of(turns: Iterable[Turn]) -> Totals:
+    totals: Totals = Counter()
+    for turn in turns:
+        count(turn, totals)
+    return totals
+
+
+def count_loss(loss: Loss, totals: Totals) -> None:
+    if loss.tokens:
+        totals["lost_tokens"] += loss.tokens
+        if loss.usd is None:
+            totals["unpriced_tokens"] += loss.tokens
+        else:
+            totals["lost"] += round(loss.usd * NANO)
+
+
+def lost_usd(totals: Totals) -> float | None:
+    """None when tokens were lost and none of them has a known price."""
+    unknown = totals["lost_tokens"] and totals["unpriced_tokens"] == totals["lost_tokens"]
+    return None if unknown else totals["lost"] / NANO
+
+
+def by_cost(totals: Totals) -> tuple[int, int, int]:
+    """A key to sort by: money, then tokens where no price is known, then turns."""
+    return totals["lost"], totals["lost_tokens"], totals["turns"]
+
+
+def figures(totals: Totals) -> dict[str, Any]:
+    """Stability is the share of the turns that carry another on which leave its prefix intact."""
+    carried = totals["append"] + totals["fork"] + totals["retry"] + totals["bust"]
+    judged = totals["turns"] > totals["unknown"]
+    return {
+        "turns": totals["turns"],
+        "busts": totals["bust"],
+        "refusals": totals["refused"],
+        "prefix_stability": 1 - totals["bust"] / carried if carried else None,
+        "cache_read_ratio": totals["cache_read"] / totals["input"] if totals["input"] else None,
+        "cost_per_turn_usd": totals["cost"] / NANO / totals["priced"] if totals["priced"] else None,
+        "lost_tokens": totals["lost_tokens"],
+        "lost_usd": lost_usd(totals) if judged else None,
+    }

@@ -1,0 +1,32 @@
+"""A turn as JSON: the one form that the API, the log and `check --json` all give."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from prefixwatch._cache import advice
+from prefixwatch._model.turn import Turn
+
+
+def plain(value: Any) -> Any:
+    """Records are stored as arrays; shown, their fields have names."""
+    if isinstance(value, Struct):
+        return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+    return [plain(element) for element in value] if isinstance(value, list) else value
+
+
+def turn_json(turn: Turn) -> dict[str, Any]:
+    first = turn.first_break
+    shown: dict[str, Any] = {
+        "id": turn.id,
+        "conversation": turn.conversation,
+        "verdict": turn.verdict,
+        "changed": [change.section for change in turn.changes] or None,
+        "cause": first and first.cause,
+        "path": first and first.path,
+        "fix": advice.fix_of(turn),
+    }
+    shown |= plain(turn) | {"family": turn.family or None}
+    for change, as_json in zip(turn.changes, shown["changes"], strict=True):
+        as_json["fix"] = advice.fix_for(change, turn.cache_profile)
+    return shown

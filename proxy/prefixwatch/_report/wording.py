@@ -1,0 +1,159 @@
+"""Figures and turns in words, the same on the terminal and on the page."""
+
+from prefixwatch._cache import advice
+from prefixwatch._model.turn import Change, Turn, Verdict
+from prefixwatch._report.totals import Problem
+
+UNKNOWN = "unknown"
+VERDICT_STYLES: dict[Verdict, str] = {
+    "new": "cyan",
+    "append": "green",
+    "retry": "green",
+    "fork": "green",
+    "compaction": "magenta",
+    "bust": "bold red",
+    "unknown": "yellow",
+}
+
+_CAUSES = {
+    "reordered": "Reordered {}",
+    "reformatted": "Reformatted {}",
+    "volatile": "A clock, id or counter in the {}",
+    "slid": "The oldest {} slide out",
+    "pruned": "Old results pruned from the {}",
+    "added": "An item inserted into the {}",
+    "removed": "An item dropped from the {}",
+    "edited": "Edited {}",
+}
+_REASONS = {
+    "no_breakpoint": "No marker asks for caching",
+    "routing": "The cache key or credential changes",
+    "expired": "The cache expired during a pause",
+    "lookback": "The last entry is beyond the lookback",
+    "provider": "The provider missed an intact prefix",
+}
+_RULES = {
+    "rewrite": "History is rewritten",
+    "churn": "The prefix churns",
+    "cap": "A fragment is above its cap",
+    "item": "An item is above its limit",
+    "review": "A new kind of large item needs a review",
+    "unregistered": "A fragment is of no registered kind",
+    "large_item": "A large item",
+    "window": "The window is full",
+    "budget": "The budget is spent",
+    "unreadable": "A body cannot be read",
+    "bounds": "A body is out of bounds",
+}
+_RULE_FIXES = {
+    "rewrite": "Append to the history, and leave what was sent as it is.",
+    "churn": "Keep settings, tools and instructions fixed within a conversation.",
+    "cap": "Shorten the fragment where it is injected, or raise its cap.",
+    "item": "Shorten the item where it is made: have a tool return one page, or a part, of a large result.",
+    "review": "Check that the item earns its size, then list its kind in rules.reviewed.",
+    "unregistered": "Give the fragment a name and a cap in rules.fragments.",
+    "large_item": "Send less of it, or raise limits.item_warn_tokens if this size is intended.",
+    "window": "Compact earlier, or shrink the largest items.",
+    "budget": "Look for a loop in the conversation, or raise limits.budget_tokens.",
+    "unreadable": "Send a JSON object in UTF-8, in a content encoding that the proxy knows.",
+    "bounds": "Send a smaller or simpler body.",
+}
+VERDICT_MEANINGS: dict[Verdict, str] = {
+    "new": "It opens a conversation: no earlier turn leads up to it.",
+    "append": "It carries its parent on, with the whole prefix intact.",
+    "retry": "It sends the same prompt as an earlier turn.",
+    "fork": "It goes on differently from an earlier point.",
+    "compaction": "It opens a new window, in which a summary stands in for the history.",
+    "bust": "It carries its parent on, but changes something that the parent sent.",
+    "unknown": "It could not be judged.",
+}
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    places = 2 if amount >= 0.1 or not amount else 3 if amount >= 0.01 else 4
+    return f"${amount:,.{places}f}"
+
+
+def percent(share: float | None) -> str:
+    """One bust in ten thousand turns does not round up to perfection."""
+    if share is None:
+        return UNKNOWN
+    return f"{min(share, 0.999) if share < 1 else share:.1%}".replace(".0%", "%")
+
+
+def number(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def change_title(section: str, cause: str) -> str:
+    return _CAUSES[cause].format(section)
+
+
+def rule_title(rule: str) -> str:
+    return _RULES[rule]
+
+
+def rule_fix(rule: str) -> str:
+    return _RULE_FIXES[rule]
+
+
+def miss_title(reason: str) -> str:
+    return _REASONS.get(reason, f"A miss after a {reason}")
+
+
+def problem_title(problem: Problem) -> str:
+    match problem.kind:
+        case "bust":
+            return change_title(problem.subject, problem.detail)
+        case "opening":
+            return f"New conversations do not share their {problem.subject}"
+        case "compaction":
+            return "Compaction, turn after turn"
+        case "miss":
+            return miss_title(problem.subject)
+        case "rule":
+            return rule_title(problem.subject) + (
+                "" if problem.detail == "warned" else f" ({problem.detail.replace('_', ' ')})"
+            )
+
+
+def problem_advice(problem: Problem, example: Turn) -> str:
+    """For a rule, what its finding said; otherwise the fix."""
+    if problem.kind == "rule":
+        return next((finding.message for finding in example.findings if finding.rule == problem.subject), "")
+    return advice.REASON_FIXES["compaction"] if problem.kind == "compaction" else advice.fix_of(example) or ""
+
+
+def payback(change: Change) -> str:
+    if not change.saved_tokens:
+        return ""
+    pays = "" if change.pays_after_turns is None else f", which pays after {plural(change.pays_after_turns, 'turn')}"
+    return f"Saves {change.saved_tokens:,} tokens a turn against {change.lost_tokens:,} lost{pays}."
+
+
+def turn_summary(turn: Turn) -> str:
+    tokens, parts = turn.tokens, []
+    if change := turn.first_break:
+        parts.append(f"{change.cause} at {change.path}")
+    if change := turn.volatile_opening:
+        parts.append(f"opening not shared: {change.cause} at {change.path}")
+    if turn.compaction:
+        parts.append(f"{number(turn.compaction.tokens_before)} to {turn.compaction.tokens_after:,} tokens")
+    if turn.outcome != "unknown":
+        because = f" ({turn.reason})" if turn.reason else ""
+        parts.append(f"{turn.outcome}{because}, read {number(tokens.cache_read)} of {number(tokens.input)}")
+    elif not turn.refusal:
+        parts.append(f"status {turn.status}" if (turn.status or 0) >= 300 else "no cache figures")
+    if tokens.lost:
+        parts.append(f"lost {tokens.lost:,}" + ("" if turn.lost_usd is None else f" ({dollars(turn.lost_usd)})"))
+    shown = [one for one in turn.findings if not one.restates_bust]
+    parts += [f"{finding.action.replace('_', ' ')}: {finding.message}" for finding in shown]
+    return "; ".join(parts + list(turn.notes))

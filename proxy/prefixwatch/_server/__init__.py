@@ -1,1 +1,0 @@
-"""The edges that face the network: the relay, the admin port and the metrics."""

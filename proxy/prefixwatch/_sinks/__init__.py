@@ -1,0 +1,1 @@
+"""Where finished turns go: the log, the metrics and the recording."""

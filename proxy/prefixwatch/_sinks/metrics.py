@@ -1,0 +1,206 @@
+"""What `/metrics` exports. docs/monitoring.md lists the same names."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple, get_args
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from prefixwatch._engine.watch import Watch
+from prefixwatch._model.turn import Opening, Tokens, Turn, Verdict
+from prefixwatch._report.totals import is_heavy, loss_of
+from prefixwatch._sinks.series import OTHER, Key, Live, Series
+from prefixwatch._text.strings import label
+from prefixwatch._transport.buffers import Buffers
+from prefixwatch._transport.health import Health
+from prefixwatch._wire.clients import UNNAMED
+
+
+class Definition(NamedTuple):
+    help: str
+    labels: tuple[str, ...] = ()  # after agent, release and model
+    buckets: tuple[float, ...] = ()
+
+
+_STREAKS = (0, 1, 2, 5, 10, 25, 50, 100)
+_LOSS = ("reason", "section", "cause")
+BY_RELEASE = {
+    "turns": Definition("Turns, by what they did to the prefix.", ("verdict",)),
+    "outcomes": Definition("Turns, by what the provider's cache did.", ("outcome",)),
+    "busts": Definition("Busts, by their first break.", ("section", "cause", "pattern", "weight")),
+    "misses": Definition("Cache misses, by reason.", ("reason", "weight")),
+    "compactions": Definition("Compactions.", ("pattern",)),
+    "openings": Definition("New conversations, by whether they share their opening.", ("opening", "section")),
+    "tokens": Definition("Tokens as the provider reported them.", ("kind",)),
+    "cost_usd": Definition("Cost of the turns whose price is known."),
+    "lost_tokens": Definition("Tokens that could have been read from the cache.", _LOSS),
+    "lost_usd": Definition("What lost tokens cost above their cached price, where it is known.", _LOSS),
+    "findings": Definition("Limits passed and rules broken.", ("rule", "action")),
+    "refusals": Definition("Turns refused.", ("rule",)),
+    "window_tokens": Definition("Plain tokens sent, by part of the window.", ("part",)),
+    "window_fill_ratio": Definition("Size of a prompt against its limit.", buckets=(0.25, 0.5, 0.75, 0.9, 1)),
+    "stable_streak": Definition("The stable streak at each turn.", buckets=_STREAKS),
+    "hit_streak": Definition("The hit streak at each turn.", buckets=_STREAKS),
+}
+_ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5)
+
+
+def _increments(turn: Turn) -> Iterator[tuple[Key, float]]:
+    """A metric's name and its own labels, and by how much it rises. For a histogram, the value observed."""
+    weight = "heavy" if is_heavy(turn) else "light"
+    yield ("turns", turn.verdict), 1
+    yield ("outcomes", turn.outcome), 1
+    if change := turn.first_break:
+        yield ("busts", change.section, change.cause, turn.pattern or "once", weight), 1
+    if turn.reason:
+        yield ("misses", turn.reason, weight), 1
+    if turn.compaction:
+        yield ("compactions", turn.pattern or "once"), 1
+    if turn.opening:
+        yield ("openings", *_opening_labels(turn, turn.opening)), 1
+    if (loss := loss_of(turn)).tokens:
+        yield ("lost_tokens", *_loss_labels(turn)), loss.tokens
+        if loss.usd is not None:
+            yield ("lost_usd", *_loss_labels(turn)), loss.usd
+    yield from ((("tokens", kind), count) for kind, count in _by_kind(turn.tokens).items())
+    if turn.cost_usd is not None:
+        yield ("cost_usd",), turn.cost_usd
+    yield from ((("findings", finding.rule, finding.action), 1) for finding in turn.findings)
+    if turn.refusal:
+        yield ("refusals", turn.refusal.rule), 1
+    if turn.ledger:
+        yield from ((("window_tokens", part), size) for part, size in turn.ledger.parts().items())
+        if turn.ledger.fill is not None:
+            yield ("window_fill_ratio",), turn.ledger.fill
+    if turn.parent:
+        yield from ((("stable_streak",), turn.stable_streak), (("hit_streak",), turn.hit_streak))
+
+
+def _opening_labels(turn: Turn, opening: Opening) -> tuple[str, str]:
+    if not opening.shared:
+        return ("volatile", opening.change.section) if opening.change and is_heavy(turn) else ("differs", "")
+    # A first turn is never a miss, so this is the only sign that a single-shot app has dropped its cache markers.
+    size = turn.ledger.tools + turn.ledger.instructions if turn.ledger else 0
+    unread = "no_cache_control" in turn.notes and turn.tokens.cache_read == 0
+    return "unmarked" if unread and size >= turn.lost_tokens_floor else "shared", ""
+
+
+def _loss_labels(turn: Turn) -> tuple[str, str, str]:
+    if change := turn.first_break:
+        return "bust", change.section, change.cause
+    if change := turn.volatile_opening:
+        return "opening", change.section, change.cause
+    return turn.reason or "", "", ""
+
+
+def _by_kind(tokens: Tokens) -> dict[str, int]:
+    """The kinds do not overlap. Input is `unsplit` where the provider did not say how much of it was read."""
+    if tokens.input is None:
+        return {}
+    read, written = tokens.cache_read or 0, tokens.cache_write or 0
+    rest = "unsplit" if tokens.cache_read is None else "uncached"
+    return {
+        rest: max(0, tokens.input - read - written),
+        "cache_read": read,
+        "cache_write": written,
+        "output": tokens.output or 0,
+    }
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics
+
+
+class Metrics:
+    def __init__(self, watch: Watch, health: Health, buffers: Buffers) -> None:
+        self._watch, self._health, self._buffers = watch, health, buffers
+        self._series = Series(watch.config.metrics.max_releases, time.time())
+        self._process = ProcessCollector(registry=CollectorRegistry())
+        self._estimate_error = Histogram(
+            "prefixwatch_estimate_error_ratio",
+            "How far the estimate of a prompt's size was from the provider's count.",
+            ("turn",),
+            buckets=_ERROR_BUCKETS,
+            registry=None,
+        )
+
+    def observe(self, turn: Turn) -> None:
+        live = self._series.of(turn.agent, turn.release, turn.time)
+        model = live.model(label(turn.model or UNNAMED), answered=turn.tokens.input is not None)
+        if ("turns", model, "bust") not in live.counts:
+            for verdict in get_args(Verdict):
+                live.add(("turns", model, verdict), 0)
+        for (name, *labels), amount in _increments(turn):
+            if buckets := BY_RELEASE[name].buckets:
+                live.add((name, model, str(bisect_left(buckets, amount))))
+                labels = ["sum"]
+            live.add((name, model, *labels), amount)
+        if turn.tokens.estimated and turn.tokens.input:
+            kind = "continuing" if turn.parent and not turn.compaction else "first"
+            self._estimate_error.labels(kind).observe(abs(turn.tokens.estimated / turn.tokens.input - 1))
+
+    async def render(self, scraper: str | None) -> bytes:
+        snapshot = self._series.snapshot(time.time(), scraper)
+        own = list(self._of_the_process(snapshot))
+        return await asyncio.to_thread(lambda: generate_latest(_Fixed([*_of_releases(snapshot), *own])))
+
+    def _of_the_process(self, snapshot: dict[tuple[str, str], Live]) -> Iterator[Metric]:
+        health, watch = self._health, self._watch
+        first_seen = GaugeMetricFamily(
+            "prefixwatch_release_first_seen_timestamp_seconds",
+            "When any replica first saw the release.",
+            labels=("agent", "release"),
+        )
+        for name, live in snapshot.items():
+            if name != (OTHER, OTHER):
+                first_seen.add_metric(name, watch.fleet.first_seen.get(name, live.first_seen))
+        yield first_seen
+        upstream_errors = CounterMetricFamily(
+            "prefixwatch_upstream_errors", "Upstream calls that failed.", labels=("kind",)
+        )
+        for kind, count in health.upstream_errors.items():
+            upstream_errors.add_metric((kind,), count)
+        yield upstream_errors
+        yield GaugeMetricFamily("prefixwatch_open_requests", "Requests being relayed.", health.open_requests)
+        yield GaugeMetricFamily("prefixwatch_buffered_bytes", "Bytes of request bodies held.", self._buffers.held)
+        yield GaugeMetricFamily("prefixwatch_store_up", "Whether the store is in use.", watch.backend.up)
+        yield CounterMetricFamily(
+            "prefixwatch_store_errors", "Look-ups and writes that failed or were late.", watch.faults["store"]
+        )
+        yield CounterMetricFamily("prefixwatch_analysis_errors", "Faults in analysis.", watch.faults["analysis"])
+        yield CounterMetricFamily("prefixwatch_shed", "Turns turned away for want of buffers.", health.shed)
+        for collector in (health.overhead, self._estimate_error, self._process):
+            for metric in collector.collect():
+                metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
+                yield metric
+
+
+def _of_releases(snapshot: dict[tuple[str, str], Live]) -> Iterator[Metric]:
+    values: defaultdict[str, dict[Key, float]] = defaultdict(dict)
+    for release, live in snapshot.items():
+        for (name, *labels), value in live.counts.items():
+            values[name][*release, *labels] = value
+    for name, (description, own_labels, buckets) in BY_RELEASE.items():
+        names, counts = ("agent", "release", "model", *own_labels), values[name]
+        if not buckets:
+            counter = CounterMetricFamily(f"prefixwatch_{name}", description, labels=names)
+            for key, value in counts.items():
+                counter.add_metric(key, value)
+            yield counter
+            continue
+        histogram = HistogramMetricFamily(f"prefixwatch_{name}", description, labels=names)
+        bounds = [*(str(float(bound)) for bound in buckets), "+Inf"]
+        for key in (key[:-1] for key in counts if key[-1] == "sum"):
+            cumulative = accumulate(counts.get((*key, str(at)), 0) for at in range(len(bounds)))
+            histogram.add_metric(key, list(zip(bounds, cumulative, strict=True)), counts[*key, "sum"])
+        yield histogram

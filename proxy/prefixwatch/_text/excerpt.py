@@ -1,0 +1,58 @@
+"""The characters at which two versions of a text part."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from prefixwatch._text.strings import visible
+
+_CONTEXT = 40
+_LONGEST = 160
+# Two words that happen to begin alike are easier to read whole, and so is an escape. Digits stay apart.
+_PIECES = re.compile(r"\\.|[A-Za-z_]+|.", re.DOTALL)
+
+
+class Difference(NamedTuple):
+    start: int  # how many characters agree from the beginning
+    end: int  # ... and from the end
+
+
+def difference(old: Sequence[str], new: Sequence[str]) -> Difference:
+    start = _agreeing(old, new)
+    return Difference(start, _agreeing(old[start:][::-1], new[start:][::-1]))
+
+
+def _agreeing(old: Sequence[str], new: Sequence[str]) -> int:
+    """Halve the search, so that the characters are compared in C."""
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    return low
+
+
+def excerpt(text: str, found: Difference) -> str:
+    """The part of one version that differs, with a little on each side and nothing invisible."""
+    start = max(0, found.start - _CONTEXT)
+    end = min(len(text) - found.end + _CONTEXT, start + _LONGEST, len(text))
+    return ("…" if start else "") + visible(text[start:end]) + ("…" if end < len(text) else "")
+
+
+def excerpts(old: str | None, new: str | None) -> tuple[str, str] | None:
+    """Before and after, where both texts are kept and they differ."""
+    if old is None or new is None or old == new:
+        return None
+    parted = difference(old, new)
+    return excerpt(old, parted), excerpt(new, parted)
+
+
+def split_excerpts(before: str, after: str) -> tuple[tuple[str, str, str], tuple[str, str, str]]:
+    """Each excerpt as what leads up to the change, the change, and what follows, for highlighting."""
+    old, new = _PIECES.findall(before), _PIECES.findall(after)
+    start, end = difference(old, new)
+
+    def split(pieces: list[str]) -> tuple[str, str, str]:
+        stop = len(pieces) - end
+        return "".join(pieces[:start]), "".join(pieces[start:stop]), "".join(pieces[stop:])
+
+    return split(old), split(new)

@@ -1,0 +1,1 @@
+"""The port that agents connect to, and the connections to upstreams."""

@@ -1,0 +1,54 @@
+"""Taking request bodies into memory, within two bounds: on each, and on all of them together."""
+
+import asyncio
+
+from aiohttp import web
+
+from prefixwatch._config import Network
+from prefixwatch._engine.intake import Overloaded
+from prefixwatch._wire.bounds import OutOfBounds
+
+_UPLOAD_SECONDS = 300  # a client that stalls or drips must not keep its share for ever
+
+
+class Buffers:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.held = 0
+
+
+class Lease:
+    """One request's share of the buffers, from its first byte until it has been sent on."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._held = buffers, 0
+
+    async def read(self, request: web.Request) -> bytes:
+        self._check_size(request.content_length or 0)
+        self._check_room(request.content_length or 0)
+        chunks = []
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for chunk in request.content.iter_any():
+                self._check_size(self._held + len(chunk))
+                self.hold(len(chunk))
+                chunks.append(chunk)
+        return b"".join(chunks)
+
+    def hold(self, size: int) -> None:
+        self._check_room(size)
+        self._held += size
+        self._buffers.held += size
+
+    def _check_size(self, size: int) -> None:
+        if size > (most := self._buffers.network.max_body_bytes):
+            raise OutOfBounds(f"the body is larger than the {most:,} bytes of network.max_body_bytes")
+
+    def _check_room(self, size: int) -> None:
+        """A request that is alone always has room, or it would be told to retry for ever."""
+        held = self._buffers.held
+        if held > self._held and held + size > self._buffers.network.max_bytes_in_flight:
+            raise Overloaded
+
+    def close(self) -> None:
+        self._buffers.held -= self._held
+        self._held = 0

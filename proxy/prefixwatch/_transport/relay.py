@@ -1,0 +1,218 @@
+"""The port that agents connect to. Bytes go through untouched, and the engine reads a copy."""
+
+import asyncio
+import socket
+import struct
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from prefixwatch._config import ROOT_UPSTREAM, Route
+from prefixwatch._engine.exchange import Exchange
+from prefixwatch._engine.intake import Overloaded, Request
+from prefixwatch._engine.watch import Watch
+from prefixwatch._sinks.recording import Recorded, Recorder
+from prefixwatch._transport.buffers import Buffers, Lease
+from prefixwatch._transport.health import Health
+from prefixwatch._transport.upstream import SentOnce, Upstreams, end_to_end
+from prefixwatch._wire.bounds import OutOfBounds
+from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS
+from prefixwatch._wire.dialects import DIALECTS, dialect_of
+from prefixwatch._wire.dialects.base import Dialect
+
+_NOT_FORWARDED = ("host", "expect", *OWN_HEADERS)
+_UPSTREAM_FAILURES = (aiohttp.ClientError, TimeoutError)
+
+
+class _Relayed(web.StreamResponse):
+    absent: tuple[str, ...] = ()  # headers that aiohttp would add and the upstream did not send
+
+
+class Relay:
+    def __init__(
+        self, watch: Watch, upstreams: Upstreams, health: Health, buffers: Buffers, recorder: Recorder | None
+    ) -> None:
+        self._watch, self._upstreams, self._health = watch, upstreams, health
+        self._buffers, self._recorder = buffers, recorder
+        self._routes = watch.config.routes()
+
+    def application(self) -> web.Application:
+        application = web.Application()
+        application.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
+        application.on_response_prepare.append(self._before_headers)
+        return application
+
+    async def _before_headers(self, _: web.Request, response: web.StreamResponse) -> None:
+        for name in response.absent if isinstance(response, _Relayed) else ():
+            response.headers.popall(name, None)
+        if self._health.draining:
+            response.headers["connection"] = "close"
+            response.force_close()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        route, target = self._route(request.rel_url.raw_path_qs)
+        dialect = dialect_of(request.method, request.path)
+        if route is None:
+            mounted = ", ".join(f"/{name}/" for name in self._routes)
+            return _error(dialect, 404, f"no upstream is mounted at this path. Begin it with one of {mounted}.")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return _error(dialect, 426, "WebSocket is not relayed. Use HTTP.")
+        headers = end_to_end(request.headers, _NOT_FORWARDED)
+        try:
+            with self._health.open_request():
+                if dialect:
+                    return await self._turn(request, route, target, headers, dialect)
+                return await self._pass_through(request, route, target, headers)
+        except ConnectionError:
+            raise asyncio.CancelledError from None  # the client has left, and aiohttp has not noticed yet
+
+    async def _pass_through(
+        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        body = request.content if request.body_exists else None
+        try:
+            upstream = await self._upstreams.send(route, request.method, target, headers, body)
+        except _UPSTREAM_FAILURES as error:
+            return self._unreachable(None, route, error)
+        return await self._relay(request, upstream, None)
+
+    def _route(self, target: str) -> tuple[Route | None, str]:
+        if self._watch.config.upstream:
+            return self._routes[ROOT_UPSTREAM], target
+        name, _, rest = target[1:].partition("/")
+        return self._routes.get(name), f"/{rest}"
+
+    async def _turn(
+        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect
+    ) -> web.StreamResponse:
+        with closing(Lease(self._buffers)) as lease:
+            try:
+                exchange, body = await self._begin(request, route, target, dialect, lease)
+            except Overloaded:
+                self._health.shed += 1
+                message = "too many bytes are in flight (network.max_bytes_in_flight)."
+                return _error(dialect, 503, message, {"retry-after": "1"})
+            except TimeoutError:
+                return _error(dialect, 408, "the request's body did not arrive in time.")
+            try:
+                response = await self._answer(request, route, target, headers, exchange, body)
+                await exchange.finish()
+                return response
+            finally:
+                await exchange.finish(abandoned=True)  # does nothing, unless the client has left
+
+    async def _answer(
+        self,
+        request: web.Request,
+        route: Route,
+        target: str,
+        headers: CIMultiDict[str],
+        exchange: Exchange,
+        body: SentOnce,
+    ) -> web.StreamResponse:
+        if refusal := exchange.refusal:
+            own = {"x-should-retry": "false", **exchange.headers()}
+            return web.json_response(refusal.body, status=refusal.status, headers=own)
+        if exchange.rewritten:
+            headers.popall("content-encoding", None)
+            headers.popall("content-length", None)
+        try:
+            upstream = await self._upstreams.send(route, "POST", target, headers, body)
+        except _UPSTREAM_FAILURES as error:
+            response = self._unreachable(exchange.dialect, route, error, exchange.headers())
+            exchange.turn.status = response.status
+            return response
+        return await self._relay(request, upstream, exchange)
+
+    async def _begin(
+        self, request: web.Request, route: Route, target: str, dialect: Dialect, lease: Lease
+    ) -> tuple[Exchange, SentOnce]:
+        body, unread = b"", None
+        try:
+            body = await lease.read(request)
+        except OutOfBounds as error:
+            unread = error
+        started, now = time.perf_counter(), time.time()
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        judged = Request(route, dialect, request.path, headers, body, now, _credential(request), lease.hold)
+        exchange = await self._watch.begin(judged, unread)
+        self._health.overhead.observe(time.perf_counter() - started)
+        sent, exchange.sent = exchange.sent or b"", None
+        if self._recorder:
+            names = {"x-prefixwatch-agent": exchange.turn.agent, "x-prefixwatch-release": exchange.turn.release}
+            recorded = Recorded(now, "POST", target, headers | names, sent, upstream=route.name)
+            exchange.copy_reply_to(partial(self._recorder.append, recorded))
+        return exchange, SentOnce(sent if exchange.rewritten else body, lease.close)
+
+    async def _relay(
+        self, request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
+    ) -> web.StreamResponse:
+        async with upstream:  # leaving this block early closes the upstream call
+            response = _Relayed(status=upstream.status, reason=upstream.reason, headers=end_to_end(upstream.headers))
+            response.absent = tuple(name for name in ("content-type", "server") if name not in upstream.headers)
+            if exchange:
+                response.headers.update(exchange.headers())
+                exchange.reply_began(upstream.status, upstream.headers)
+            if request.version < aiohttp.HttpVersion11:
+                response.force_close()  # which is how a reply of unknown length ends
+            await response.prepare(request)
+            with self._upstreams.ending_on_silence(upstream, lambda: request.protocol.writing_paused):
+                whole = await self._pump(upstream.content, response, exchange)
+            if not whole:
+                if exchange:
+                    await exchange.finish()
+                self._health.upstream_errors["cut"] += 1
+                _cut(request)
+            return response
+
+    @staticmethod
+    async def _pump(source: aiohttp.StreamReader, response: web.StreamResponse, exchange: Exchange | None) -> bool:
+        """Returns whether the upstream's reply came to its proper end."""
+        whole = True
+        while True:
+            try:
+                chunk = await source.readany() if whole else b""
+            except _UPSTREAM_FAILURES:
+                # aiohttp reports a cut ahead of the bytes that came before it, and has no public way to them.
+                chunk, whole = source._read_nowait(-1), False
+            if not chunk:
+                return whole
+            # A client may send its next request to another replica the instant that it has the last event.
+            if exchange and (exchange.feed(chunk) or source.at_eof()):
+                await exchange.finish()
+            await response.write(chunk)
+
+    def _unreachable(
+        self, dialect: Dialect | None, route: Route, error: Exception, headers: Mapping[str, str] | None = None
+    ) -> web.Response:
+        """The error's own text may hold the URL, and with it a key in the query, so only its kind is told."""
+        timed_out = isinstance(error, asyncio.TimeoutError)
+        self._health.upstream_errors["timeout" if timed_out else "unreachable"] += 1
+        what = "timed out" if timed_out else "could not be reached"
+        message = f"the upstream `{route.name}` {what} ({type(error).__name__})."
+        return _error(dialect, 504 if timed_out else 502, message, headers)
+
+
+def _credential(request: web.Request) -> str:
+    found = [request.headers[name] for name in CREDENTIAL_HEADERS if name in request.headers]
+    return " ".join([*found, *request.query.getall("key", ())] if "key=" in request.query_string else found)
+
+
+def _cut(request: web.Request) -> None:
+    """Close with no final chunk. HTTP/1.0 has no chunks, so there only a reset shows that a reply is not whole."""
+    if transport := request.transport:
+        if request.version < aiohttp.HttpVersion11:
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.close()
+
+
+def _error(
+    dialect: Dialect | None, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    body = (dialect or DIALECTS[0]).error(status, f"prefixwatch: {message}")
+    return web.json_response(body, status=status, headers=headers)

@@ -1,0 +1,1 @@
+"""From the bytes of requests and replies to prompts, items and usage."""

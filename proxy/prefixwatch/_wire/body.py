@@ -1,0 +1,119 @@
+"""A request's body, split into its fields and their elements without building any of them."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import msgspec
+from msgspec import Raw
+
+from prefixwatch._model.items import Block
+from prefixwatch._model.prompt import Origin
+from prefixwatch._text.strings import label
+from prefixwatch._wire import bounds
+from prefixwatch._wire.dialects.base import Dialect, Fields, Source
+from prefixwatch._wire.stretches import Stretch, Stretches
+from prefixwatch._wire.values import without_lone_surrogates
+
+_FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_ELEMENTS = msgspec.json.Decoder(list[Raw])
+_MODEL_CHARS = 128
+_PLACEHOLDER = b'"%b"' % secrets.token_hex(16).encode()
+
+
+class Unreadable(Exception):
+    """The body is not a request of its dialect. The message says why, without quoting it."""
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise bounds.too_deep() from None
+    except ValueError:
+        raise Unreadable("it is not a JSON object in UTF-8") from None
+
+
+@cache
+def _list_opening(field: str) -> re.Pattern[bytes]:
+    return re.compile(rb'"%b"\s*:\s*\[\s*' % field.encode())
+
+
+class Body:
+    text: bytes  # the request's bytes, with any lone surrogate replaced
+    fields: Fields
+    messages_at: int | None  # the byte at which the first message starts, when that is certain
+    known: list[Stretch]  # the first messages, which are left out of `fields`
+
+    def __init__(self, dialect: Dialect, text: bytes, path: str, stretches: Stretches) -> None:
+        self.dialect, self._field = dialect, dialect.sources[-1].field
+        self._elements: dict[str, list[Raw]] = {}
+        bounds.check_values(text)
+        with parsing():
+            try:
+                self._split(text, stretches)
+            except msgspec.DecodeError:
+                self._split(without_lone_surrogates(text), stretches)
+            self.envelope = envelope = dialect.envelope(self.fields, path)
+        envelope.model = label(envelope.model, _MODEL_CHARS)
+        if self._field not in self.fields.raw and not (
+            envelope.previous or envelope.hidden or "prompt" in self.fields.raw
+        ):
+            raise Unreadable(f"it has no `{self._field}`")
+
+    def _split(self, text: bytes, stretches: Stretches) -> None:
+        self.text = text
+        if opening := _list_opening(self._field).search(text):
+            # The name could also be that of a nested list. A placeholder in the cut shows whether it was the real one.
+            self.messages_at, self.known = opening.end(), stretches.recall(self.dialect.name, text, opening.end())
+            view = memoryview(text)
+            with suppress(msgspec.DecodeError):
+                self.fields = Fields(
+                    _FIELDS.decode(b"".join((view[: opening.end()], _PLACEHOLDER, b",", view[self.rest_at :])))
+                )
+                rest = self._split_field(self._field)
+                if rest and bytes(rest[0]) == _PLACEHOLDER:
+                    self._elements[self._field] = rest[1:]
+                    return
+        self.messages_at, self.known, self.fields = None, [], Fields(_FIELDS.decode(text))
+
+    @property
+    def rest_at(self) -> int:
+        return (self.messages_at or 0) + sum(stretch.length for stretch in self.known)
+
+    def is_list(self, field: str) -> bool:
+        return field in self.fields.raw and memoryview(self.fields.raw[field])[0] == ord("[")
+
+    def elements(self, field: str) -> list[Raw]:
+        """Of a list; any other value is its own one element. The messages are those after the known stretches."""
+        if field not in self._elements:
+            self._elements[field] = self._split_field(field)
+        return self._elements[field]
+
+    def _split_field(self, field: str) -> list[Raw]:
+        if not self.is_list(field):
+            return [self.fields.raw[field]] if field in self.fields.raw else []
+        elements = _ELEMENTS.decode(self.fields.raw[field])
+        bounds.check_items(len(elements))
+        return elements
+
+    def element(self, origin: Origin) -> Raw:
+        field, index, at = origin.field[1:], origin.index or 0, self.messages_at or 0
+        for stretch in self.known if field == self._field else ():
+            if index < len(stretch.origins):
+                return _ELEMENTS.decode(b"[%b0]" % self.text[at : at + stretch.length])[index]
+            index, at = index - len(stretch.origins), at + stretch.length
+        return self.elements(field)[index]
+
+    def blocks(self, origin: Origin) -> list[Block]:
+        source = next(source for source in self.dialect.sources if source.field == origin.field[1:])
+        return blocks_of(source, self.element(origin))
+
+
+def blocks_of(source: Source, element: Raw) -> list[Block]:
+    value = msgspec.json.decode(element)
+    bounds.check_depth(value)
+    return source.blocks(value)

@@ -1,0 +1,86 @@
+"""What a request's headers say about who sent it. Known clients are rows in the tables here."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from prefixwatch._text.strings import label
+
+OWN_HEADERS = ("x-prefixwatch-conversation", "x-prefixwatch-agent", "x-prefixwatch-release")
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+
+# The id that a main agent and its sub-agents share. The first header present wins.
+_SESSION = (
+    "x-prefixwatch-conversation",
+    "x-claude-code-session-id",
+    "session-id",  # Codex
+    "session_id",  # older Codex
+    "x-opencode-session-id",
+)
+# What sets a sub-agent apart within a session.
+_THREAD = ("x-claude-code-agent-id", "thread-id", "thread_id", "x-opencode-session-id")
+# A sub-agent with a session of its own names the one that started it.
+_PARENT_SESSION = ("x-opencode-parent-session-id", "x-parent-session-id")
+_SUB_AGENT = ("x-claude-code-agent-id", "x-codex-parent-thread-id", *_PARENT_SESSION)
+_AFFINITY = ("x-session-affinity", "x-session-id")
+_WINDOW = "x-codex-window-id"  # changes at each compaction
+_COMPACTED = "x-claude-code-context-compacted"
+_COMPACTING = {
+    "x-claude-code-request-class": re.compile("compaction"),
+    "x-claude-code-compaction": re.compile("."),
+    "x-codex-turn-metadata": re.compile(r'"request_kind": ?"compaction"'),
+    "x-openai-subagent": re.compile("compact"),
+}
+
+# Every header that bears on a verdict. A recording keeps these and no others, so it cannot hold a credential.
+TELLING_HEADERS = frozenset(
+    {*OWN_HEADERS, *_SESSION, *_THREAD, *_SUB_AGENT, *_AFFINITY, *_COMPACTING, _WINDOW, _COMPACTED}
+    | {"user-agent", "anthropic-beta", "anthropic-version"}
+)
+
+# Claude Code answers a 400 by sending ever more degraded requests, and keeps the form that passes. A 403 stops it.
+_FINAL_STATUS = {"claude-cli": 403}
+
+_USER_AGENT = re.compile(r"(?P<name>[^/\s]+(?:/[^\d\s][^/\s]*)?)(?:[/ ]v?(?P<version>\d[^/\s]*))?")
+UNNAMED = "unknown"
+
+
+class Client(Struct, frozen=True):
+    agent: str
+    release: str
+    session: str  # "" when the client sends no id
+    thread: str  # the session, narrowed to one main agent or sub-agent
+    parent_session: str
+    sub_agent: bool
+    affinity: str
+    window: str
+    compacting: bool
+    compacted: bool
+    long_context: bool
+    final_status: int  # of a refusal that this client should not try to get round
+
+
+def identify(headers: Mapping[str, str], agent: str | None = None, release: str | None = None) -> Client:
+    """Read lower-cased headers. `agent` and `release` stand in where the request names none."""
+
+    def first(names: tuple[str, ...]) -> str:
+        return next((headers[name] for name in names if headers.get(name)), "")
+
+    program = _USER_AGENT.match(headers.get("user-agent", "")[:200])
+    name, version = (program["name"], program["version"]) if program else (None, None)
+    session, thread = first(_SESSION), first(_THREAD)
+    return Client(
+        agent=label(headers.get("x-prefixwatch-agent") or agent or name or UNNAMED),
+        release=label(headers.get("x-prefixwatch-release") or release or version or UNNAMED),
+        session=session,
+        thread=f"{session} {thread}".strip(),
+        parent_session=first(_PARENT_SESSION),
+        sub_agent=bool(first(_SUB_AGENT)),
+        affinity=first(_AFFINITY),
+        window=headers.get(_WINDOW, ""),
+        compacting=any(pattern.search(headers[name]) for name, pattern in _COMPACTING.items() if name in headers),
+        compacted=_COMPACTED in headers,
+        long_context="context-1m" in headers.get("anthropic-beta", ""),
+        final_status=_FINAL_STATUS.get(name or "", 400),
+    )

@@ -1,0 +1,143 @@
+"""What a dialect provides, and the pieces that several share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from prefixwatch._cache.profiles import ProfileName
+from prefixwatch._model.items import Block, Section
+from prefixwatch._model.prompt import Envelope
+from prefixwatch._model.reply import Reply
+from prefixwatch._wire.values import Json, obj, string
+
+_LIFETIMES = {"1h": 3600, "12h": 43_200}
+_MAX_REPLY_CHARS = 4 << 20
+_MAX_REPLY_BLOCKS = 1024
+
+
+class Fields:
+    """A body's top-level fields, each decoded only when asked for."""
+
+    def __init__(self, raw: Mapping[str, Raw]) -> None:
+        self.raw = raw
+
+    def get(self, name: str) -> Any:
+        """A field, or with dots a value inside one."""
+        top, *inner = name.split(".")
+        value = msgspec.json.decode(self.raw[top]) if top in self.raw else None
+        for key in inner:
+            value = obj(value).get(key)
+        return value
+
+
+class Source(NamedTuple):
+    """A top-level field that holds part of the prompt, and how to read one element of it."""
+
+    field: str
+    section: Section
+    blocks: Callable[[Any], list[Block]]
+
+
+class Overflow(NamedTuple):
+    tokens: int
+    limit: int
+
+
+class ReplyParser(ABC):
+    """Builds one reply, from its events or from its whole body."""
+
+    # Events are parsed in batches until one of these shows that the end is near; from then on, as they come.
+    near_end: ClassVar[tuple[bytes, ...]]
+
+    def __init__(self) -> None:
+        self.ended = False  # the event has come after which a client may send its next request
+        self._room = _MAX_REPLY_CHARS
+
+    def event(self, data: bytes) -> None:
+        self.take(obj(msgspec.json.decode(data)))
+
+    @abstractmethod
+    def take(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def whole(self, body: Any) -> None: ...
+
+    @abstractmethod
+    def reply(self) -> Reply: ...
+
+    def keep(self, pieces: list[str], piece: object) -> None:
+        """Collect streamed text, up to a bound: an endless stream must not fill the memory."""
+        if isinstance(piece, str) and piece and self._room > 0:
+            self._room -= len(piece) + 16
+            pieces.append(piece)
+
+    @staticmethod
+    def position(index: object) -> int:
+        """A block's place in the reply, bounded likewise."""
+        return min(index, _MAX_REPLY_BLOCKS) if isinstance(index, int) and index > 0 else 0
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    endpoint: ClassVar[re.Pattern[str]]
+    profile: ClassVar[ProfileName]  # for a model that no table knows
+    sources: ClassVar[tuple[Source, ...]]  # the messages come last
+
+    @abstractmethod
+    def envelope(self, fields: Fields, path: str) -> Envelope: ...
+
+    @abstractmethod
+    def parser(self) -> ReplyParser: ...
+
+    @abstractmethod
+    def error(self, status: int, message: str, overflow: Overflow | None = None) -> Json:
+        """With `overflow`, in the provider's own words for a full window, which is what makes agents compact."""
+
+    @abstractmethod
+    def result_content(self, message: Json, pointer: str) -> str:
+        """The pointer, within a message, to the content of the tool result at `pointer`."""
+
+    def replace_text(self, content: Any, text: str) -> Any:
+        """A result's content with `text` in place of all its text. Images and cache markers stay."""
+        if not isinstance(content, list):
+            return text
+        texts = [block for block in content if isinstance(obj(block).get("text"), str)]
+        merged = {key: value for block in texts for key, value in block.items()} | {"text": text}
+        others = [block for block in content if not isinstance(obj(block).get("text"), str)]
+        return [merged, *others] if texts else content
+
+
+def text_of_blocks(content: list[Any]) -> str:
+    """What `Dialect.replace_text` replaces."""
+    return "\n".join(filter(None, (string(obj(block).get("text")) for block in content)))
+
+
+def breakpoint_of(block: Mapping[str, Any]) -> int:
+    """The lifetime that a block's cache marker asks for: 1 for the provider's default, 0 without a marker."""
+    marker = block.get("cache_control") or block.get("prompt_cache_breakpoint")
+    return _LIFETIMES.get(string(obj(marker).get("ttl")), 1) if marker else 0
+
+
+def marked(block: Block, source: Mapping[str, Any]) -> Block:
+    """The block with the cache marker that its source carries, if any."""
+    lifetime = breakpoint_of(source)
+    return replace(block, breakpoint=lifetime) if lifetime else block
+
+
+def tool_result(parts: list[Block], pointer: str, call_id: str, opaque: str = "") -> Block:
+    """A result is one item, however many blocks its content has."""
+    return Block(
+        "result",
+        "user",
+        "\n".join(part.text for part in parts if part.text),
+        pointer,
+        call_id=call_id,
+        opaque=opaque + "".join(part.opaque for part in parts),
+        opaque_tokens=sum(part.opaque_tokens for part in parts),
+        breakpoint=max((part.breakpoint for part in parts), default=0),
+    )

@@ -1,0 +1,140 @@
+"""OpenAI Chat Completions, as also spoken by Azure, OpenRouter, DeepSeek, vLLM and llama.cpp."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from msgspec.structs import replace
+
+from prefixwatch._model.items import Block
+from prefixwatch._model.prompt import Envelope
+from prefixwatch._model.reply import Reply, Usage
+from prefixwatch._wire.dialects import openai
+from prefixwatch._wire.dialects.base import Dialect, Fields, Overflow, ReplyParser, Source, marked, tool_result
+from prefixwatch._wire.values import Json, compact, count, obj, objects, string
+
+_REASONING = ("reasoning_content", "reasoning")
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+
+
+def _message(value: Any) -> list[Block]:
+    message = obj(value)
+    exact_role = string(message.get("role"))
+    role = openai.ROLES.get(exact_role, "user")
+    blocks = openai.content(message.get("content"), role, "/content")
+    if exact_role in ("tool", "function"):
+        call_id = string(message.get("tool_call_id") or message.get("name"))
+        return [marked(tool_result(blocks, "", call_id), message)]
+    if speaker := string(message.get("name")):
+        blocks = [replace(block, opaque=block.opaque + speaker) for block in blocks]
+    if key := next((key for key in _REASONING if string(message.get(key))), None):
+        blocks.insert(0, Block("reasoning", role, message[key], f"/{key}"))
+    blocks += [_call(call, f"/tool_calls/{at}") for at, call in objects(message.get("tool_calls"))]
+    if legacy := obj(message.get("function_call")):
+        blocks.append(_call({"function": legacy}, "/function_call"))
+    if blocks:
+        blocks[-1] = marked(blocks[-1], message)
+    return openai.with_exact_role(blocks, exact_role)
+
+
+def _call(call: Json, pointer: str) -> Block:
+    function = obj(call.get("function") or call.get("custom"))
+    arguments = function.get("arguments", function.get("input", ""))
+    text = arguments if isinstance(arguments, str) else compact(arguments)
+    return marked(Block("call", "model", text, pointer, string(function.get("name")), string(call.get("id"))), call)
+
+
+class _Parser(ReplyParser):
+    near_end = (b"[DONE]", b'"error"')
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._texts: dict[str, list[str]] = {key: [] for key in ("content", *_REASONING)}
+        self._calls: defaultdict[int, tuple[Json, list[str]]] = defaultdict(lambda: ({}, []))
+        self._figures: Json = {}
+        self._finished = self._failed = False
+
+    def event(self, data: bytes) -> None:
+        if data.strip() == b"[DONE]":
+            self.ended = self._finished = True
+        else:
+            super().event(data)
+
+    def take(self, event: Json) -> None:
+        for _, choice in objects(event.get("choices")):
+            if not choice.get("index"):  # of several choices, the first
+                self._take_delta(obj(choice.get("delta") or choice.get("message")))
+                self._finished = self._finished or bool(choice.get("finish_reason"))
+        if event.get("usage") or "timings" in event:
+            self._figures |= obj(event.get("timings")) | obj(event.get("usage"))
+        if event.get("error"):
+            self.ended = self._failed = True
+
+    def _take_delta(self, delta: Json) -> None:
+        for key, piece in delta.items():
+            if key in self._texts:
+                self.keep(self._texts[key], piece)
+            elif key == "tool_calls":
+                for at, call in objects(piece):
+                    names, arguments = self._calls[self.position(call.get("index", at))]
+                    function = obj(call.get("function") or call.get("custom"))
+                    names["id"] = names.get("id") or call.get("id")
+                    names["name"] = names.get("name") or function.get("name")
+                    self.keep(arguments, function.get("arguments", function.get("input")))
+
+    def whole(self, body: Any) -> None:
+        self.take(obj(body))
+        self._finished = "choices" in obj(body)
+
+    def reply(self) -> Reply:
+        calls = [
+            {"id": names["id"], "function": {"name": names["name"], "arguments": "".join(arguments)}}
+            for names, arguments in self._calls.values()
+        ]
+        message = {key: "".join(pieces) for key, pieces in self._texts.items()}
+        blocks = _message({**message, "role": "assistant", "tool_calls": calls})
+        return Reply("", blocks, self._usage(), self._finished and not self._failed)
+
+    def _usage(self) -> Usage:
+        usage = openai.usage(self._figures, "prompt_tokens", "completion_tokens")
+        if usage.cache_read is not None:
+            return usage
+        # DeepSeek has a field of its own. llama.cpp's timings come even when the usage was not asked for.
+        read = count(self._figures.get("prompt_cache_hit_tokens", self._figures.get("cache_n")))
+        computed = count(self._figures.get("prompt_n"))
+        total = read + computed if usage.input is None and read is not None and computed is not None else usage.input
+        return replace(usage, input=total, window=total, cache_read=read)
+
+
+class Chat(Dialect):
+    name = "chat"
+    endpoint = re.compile(r"/chat/completions/?$")
+    profile = "openai"
+    sources = (
+        Source("tools", "tools", openai.tool),
+        Source("functions", "tools", openai.tool),
+        Source("messages", "messages", _message),
+    )
+
+    def envelope(self, fields: Fields, path: str) -> Envelope:
+        found = openai.cache_options(fields)
+        if deployment := _AZURE_DEPLOYMENT.search(path):
+            found.model = found.model or deployment[1]
+        shortening = compact([fields.get("transforms"), fields.get("plugins")])  # OpenRouter
+        found.makes_room = "middle-out" in shortening or "context-compression" in shortening
+        return found
+
+    def parser(self) -> ReplyParser:
+        return _Parser()
+
+    def error(self, status: int, message: str, overflow: Overflow | None = None) -> Json:
+        if not overflow:
+            return openai.error(status, message)
+        wording = (
+            f"This model's maximum context length is {overflow.limit} tokens. "
+            f"However, your messages resulted in {overflow.tokens} tokens."
+        )
+        return openai.error(status, f"{wording} {message}", "messages")
+
+    def result_content(self, message: Json, pointer: str) -> str:
+        return "/content"

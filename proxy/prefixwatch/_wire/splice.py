@@ -1,0 +1,87 @@
+"""Putting truncated tool results into a body, and leaving every other byte as it was."""
+
+import json
+import re
+import secrets
+from itertools import groupby
+from typing import Any
+
+from xxhash import xxh3_128_intdigest
+
+from prefixwatch._model.prompt import Origin, Prompt
+from prefixwatch._text.tokens import count_tokens
+from prefixwatch._text.truncate import MINIMUM_CAP, truncate
+from prefixwatch._wire.body import Body
+from prefixwatch._wire.dialects.base import text_of_blocks
+from prefixwatch._wire.memo import Memo
+
+_DECODER = json.JSONDecoder()
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+
+_Edit = tuple[int, int, bytes]  # within a message: from, to, and what goes there
+_NO_EDIT = (0, 0, b"")
+
+
+class Truncator:
+    def __init__(self, memo_bytes: int = 16 << 20) -> None:
+        self._edits: Memo[_Edit] = Memo(memo_bytes)
+        self._seed = secrets.randbits(64)
+
+    def cut(self, original: bytes, body: Body, prompt: Prompt, oversized: list[int], cap: int) -> bytes:
+        """`original` with the results at these positions cut to `cap` tokens each, where cutting text is enough."""
+        pieces, copied, searched = [], 0, body.messages_at or 0
+        for origin, places in groupby(oversized, prompt.origins.__getitem__):
+            message = bytes(body.element(origin))
+            message_at = body.text.index(message, searched)
+            searched = message_at + len(message)
+            for at in places:
+                start, end, replacement = self._edit(body, origin, message, prompt.offsets[at], cap)
+                if replacement:
+                    pieces += [original[copied : message_at + start], replacement]
+                    copied = message_at + end
+        return b"".join([*pieces, original[copied:]])
+
+    def _edit(self, body: Body, origin: Origin, message: bytes, offset: int, cap: int) -> _Edit:
+        key = (xxh3_128_intdigest(message, self._seed), offset, cap)
+        if known := self._edits.get(key):
+            return known
+        block = body.blocks(origin)[offset]
+        try:
+            start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
+        except ValueError:
+            return _NO_EDIT  # a result with no content of its own, such as the tools that a search found
+        content = json.loads(message[start:end])
+        text = text_of_blocks(content) if isinstance(content, list) else block.text
+        # Attachments, documents and references stay whole. Joined to the text, they may take a token or two more.
+        staying = block.opaque_tokens + (text != block.text and count_tokens(block.text) - count_tokens(text) + 4)
+        if cap - staying < MINIMUM_CAP:
+            return _NO_EDIT
+        content = body.dialect.replace_text(content, truncate(text, cap - staying))
+        replacement = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
+        return self._edits.put(key, (start, end, replacement), 300 + len(replacement))
+
+
+def _locate(document: bytes, pointer: str) -> tuple[int, int]:
+    """The bytes that the value at `pointer` takes up."""
+    text = document.decode("latin-1")  # one character for each byte
+
+    def read(at: int) -> tuple[Any, int]:
+        """The value at `at`, and where the next one starts."""
+        value, end = _DECODER.raw_decode(text, at)
+        return value, skip(end)
+
+    def skip(at: int) -> int:
+        gap = _BETWEEN_VALUES.match(text, at)
+        return gap.end() if gap else at
+
+    at = 0
+    for step in pointer.split("/")[1:]:
+        is_list, at = text[at] == "[", skip(at + 1)
+        if is_list:
+            for _ in range(int(step)):
+                _, at = read(at)
+            continue
+        key, at = read(at)
+        while key != step:
+            key, at = read(read(at)[1])
+    return at, _DECODER.raw_decode(text, at)[1]
