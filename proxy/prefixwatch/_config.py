@@ -113,6 +113,7 @@ class Store(Table):
     retention_hours: PositiveFloat = 24
     wait_ms: PositiveInt = 40
     memory_bytes: Annotated[int, Field(ge=1 << 20)] = 128 << 20
+    memo_bytes: Annotated[int, Field(ge=1 << 20)] = 64 << 20
 
 
 class Metrics(Table):
@@ -211,6 +212,15 @@ class Config(Table):
     def keeps_text(self) -> bool:
         """On for the embedded store, which is private to the process; off for Redis unless asked for."""
         return self.redis is None if self.store.keep_text is None else self.store.keep_text
+
+    def policy_for(self, upstream: str, model: str, agent: str) -> tuple[Limits, Rules]:
+        """The limits and rules, with every override that matches laid over them."""
+        limits, rules = self.limits.model_dump(), self.rules.model_dump()
+        for override in self.overrides:
+            if override.matches(upstream, model, agent):
+                limits = merged(limits, override.limits.model_dump(exclude_unset=True))
+                rules = merged(rules, override.rules.model_dump(exclude_unset=True))
+        return Limits(**limits), Rules(**rules)
 
     def routes(self) -> dict[str, Route]:
         if self.upstream:

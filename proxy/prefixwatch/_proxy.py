@@ -19,7 +19,6 @@ from prefixwatch._engine.watch import Watch
 from prefixwatch._sinks.metrics import Metrics
 from prefixwatch._sinks.recording import Recorder
 from prefixwatch._transport.buffers import Buffers
-from prefixwatch._transport.health import Health
 from prefixwatch._transport.relay import Relay
 from prefixwatch._transport.upstream import MAX_HEADER_BYTES, Upstreams
 
@@ -63,8 +62,8 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         if recorder:
             stack.callback(recorder.close)
         watch = await stack.enter_async_context(Watch(config))
-        health, buffers, queries = Health(), Buffers(config.network), Queries(watch)
-        metrics = Metrics(watch, health, buffers)
+        health, buffers, queries = watch.health, Buffers(config.network, watch.health), Queries(watch)
+        metrics = Metrics(config.metrics.max_releases, health, watch.backend, watch.fleet.first_seen)
         watch.observers.append(metrics.observe)
         proxy = Proxy(watch, _url(config.listen, listening), _url(config.admin, admin_listening))
         _warn(config)

@@ -18,10 +18,10 @@ from prefixwatch._admin.queries import ConversationRow, Queries
 from prefixwatch._config import Config
 from prefixwatch._report.totals import totals_of
 from prefixwatch._report.turn_json import turn_json
+from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.metrics import Metrics
 from prefixwatch._store.operations import StoreAway
 from prefixwatch._text.strings import utf8
-from prefixwatch._transport.health import Health
 
 _OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
 _MAX_PAGE = 500

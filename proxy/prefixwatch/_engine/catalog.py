@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from prefixwatch._cache.prices import Prices, listed_model, listed_prices
 from prefixwatch._cache.profiles import Profile, ProfileName, profile_for
-from prefixwatch._config import Config, Route, merged
+from prefixwatch._config import Config, Route
 from prefixwatch._policy.rules import Policy
-from prefixwatch._policy.settings import Limits, Rules
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +60,5 @@ class Catalog:
         return Terms(policy, profile, limit, listed, prices)
 
     def _policy(self, upstream: str, model: str, agent: str) -> Policy:
-        limits, rules = self._config.limits.model_dump(), self._config.rules.model_dump()
-        for override in self._config.overrides:
-            if override.matches(upstream, model, agent):
-                limits = merged(limits, override.limits.model_dump(exclude_unset=True))
-                rules = merged(rules, override.rules.model_dump(exclude_unset=True))
-        rules["shadow"] |= self._shadow
-        return Policy(Limits(**limits), Rules(**rules))
+        limits, rules = self._config.policy_for(upstream, model, agent)
+        return Policy(limits, rules.model_copy(update={"shadow": True}) if self._shadow else rules)

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections import Counter
 from collections.abc import Callable
 from typing import Self
 
@@ -25,6 +24,7 @@ from prefixwatch._lineage.search import Keys
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._policy.rules import Policy
+from prefixwatch._sinks.health import Health
 from prefixwatch._store.history import History
 from prefixwatch._store.layouts import Delta
 from prefixwatch._store.memory import MemoryBackend
@@ -55,16 +55,14 @@ class Watch:
         self.history, self.fleet = History(self.backend, ttl), Fleet(self.backend, ttl)
         self.observers: list[Callable[[Turn], None]] = [self.fleet.add]
         self.recent: FIFOCache[str, Turn] = FIFOCache(_RECENT_TURNS)
-        self.faults: Counter[str] = Counter(analysis=0, store=0)
+        self.health = Health()
         self._wait_seconds = store.wait_ms / 1000 if config.redis else None
         self._hasher = Fingerprinter(store.secret.get_secret_value())
         self._catalog = Catalog(config, shadow=shadow)
         reader = PromptReader(self._hasher)
         self._intake = Intake(reader, self._catalog, config.network.max_body_bytes)
         self._explainer = Explainer(self.history, self.fleet, config.keeps_text)
-        self._services = Services(
-            self.history, reader, Ratios(), self._completed, lambda kind: self.faults.update([kind])
-        )
+        self._services = Services(self.history, reader, Ratios(), self._completed, self._failed)
 
     async def __aenter__(self) -> Self:
         encoding()  # half a second, which the first request should not pay
@@ -161,7 +159,7 @@ class Watch:
         continues = parent is not None and parent.trace.thread == keys.thread
         turn.verdict, turn.notes, turn.sub_agent = judgement.verdict, judgement.notes, client.sub_agent
         if "store_away" in turn.notes:
-            self.faults["store"] += 1
+            self.health.store_errors += 1
         if parent:
             turn.parent, turn.family = parent.turn.id, parent.turn.family
             turn.id = _turn_id(parent.turn.conversation) if continues else turn.id
@@ -190,6 +188,10 @@ class Watch:
             pass  # the turn goes without these details
         except Exception:
             exchange.fault()
+
+    def _failed(self, kind: str) -> None:
+        self.health.store_errors += kind == "store"
+        self.health.analysis_errors += kind == "analysis"
 
     def _completed(self, turn: Turn) -> None:
         for observe in self.observers:

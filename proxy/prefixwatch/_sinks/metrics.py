@@ -4,7 +4,7 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple, get_args
 
@@ -12,13 +12,12 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from prefixwatch._engine.watch import Watch
 from prefixwatch._model.turn import Opening, Tokens, Turn, Verdict
 from prefixwatch._report.totals import is_heavy, loss_of
+from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.series import OTHER, Key, Live, Series
+from prefixwatch._store.operations import Backend
 from prefixwatch._text.strings import label
-from prefixwatch._transport.buffers import Buffers
-from prefixwatch._transport.health import Health
 from prefixwatch._wire.clients import UNNAMED
 
 
@@ -122,9 +121,12 @@ class _Fixed(Collector):
 
 
 class Metrics:
-    def __init__(self, watch: Watch, health: Health, buffers: Buffers) -> None:
-        self._watch, self._health, self._buffers = watch, health, buffers
-        self._series = Series(watch.config.metrics.max_releases, time.time())
+    def __init__(
+        self, max_releases: int, health: Health, backend: Backend, first_seen: Mapping[tuple[str, str], float]
+    ) -> None:
+        """`first_seen` holds when any replica first saw each agent's release."""
+        self._health, self._backend, self._first_seen = health, backend, first_seen
+        self._series = Series(max_releases, time.time())
         self._process = ProcessCollector(registry=CollectorRegistry())
         self._estimate_error = Histogram(
             "prefixwatch_estimate_error_ratio",
@@ -155,7 +157,7 @@ class Metrics:
         return await asyncio.to_thread(lambda: generate_latest(_Fixed([*_of_releases(snapshot), *own])))
 
     def _of_the_process(self, snapshot: dict[tuple[str, str], Live]) -> Iterator[Metric]:
-        health, watch = self._health, self._watch
+        health = self._health
         first_seen = GaugeMetricFamily(
             "prefixwatch_release_first_seen_timestamp_seconds",
             "When any replica first saw the release.",
@@ -163,7 +165,7 @@ class Metrics:
         )
         for name, live in snapshot.items():
             if name != (OTHER, OTHER):
-                first_seen.add_metric(name, watch.fleet.first_seen.get(name, live.first_seen))
+                first_seen.add_metric(name, self._first_seen.get(name, live.first_seen))
         yield first_seen
         upstream_errors = CounterMetricFamily(
             "prefixwatch_upstream_errors", "Upstream calls that failed.", labels=("kind",)
@@ -172,12 +174,12 @@ class Metrics:
             upstream_errors.add_metric((kind,), count)
         yield upstream_errors
         yield GaugeMetricFamily("prefixwatch_open_requests", "Requests being relayed.", health.open_requests)
-        yield GaugeMetricFamily("prefixwatch_buffered_bytes", "Bytes of request bodies held.", self._buffers.held)
-        yield GaugeMetricFamily("prefixwatch_store_up", "Whether the store is in use.", watch.backend.up)
+        yield GaugeMetricFamily("prefixwatch_buffered_bytes", "Bytes of request bodies held.", health.buffered_bytes)
+        yield GaugeMetricFamily("prefixwatch_store_up", "Whether the store is in use.", self._backend.up)
         yield CounterMetricFamily(
-            "prefixwatch_store_errors", "Look-ups and writes that failed or were late.", watch.faults["store"]
+            "prefixwatch_store_errors", "Look-ups and writes that failed or were late.", health.store_errors
         )
-        yield CounterMetricFamily("prefixwatch_analysis_errors", "Faults in analysis.", watch.faults["analysis"])
+        yield CounterMetricFamily("prefixwatch_analysis_errors", "Faults in analysis.", health.analysis_errors)
         yield CounterMetricFamily("prefixwatch_shed", "Turns turned away for want of buffers.", health.shed)
         for collector in (health.overhead, self._estimate_error, self._process):
             for metric in collector.collect():

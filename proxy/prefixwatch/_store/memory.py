@@ -22,6 +22,7 @@ class _Slot(Struct, gc=False):
 
 class MemoryBackend:
     up = True
+    answers = 0
 
     def __init__(self, max_bytes: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._slots: LRUCache[bytes, _Slot] = LRUCache(max_bytes, getsizeof=lambda slot: slot.size)
@@ -51,6 +52,14 @@ class MemoryBackend:
             case op.PutFields(key, fields, ttl, overwrite):
                 held = () if overwrite else self._table(key)
                 return self._update(key, {name: value for name, value in fields.items() if name not in held}, ttl)
+            case op.Claim(key, name, value):
+                if name not in self._table(key) and (slot := self._slot(key)):
+                    self._update(key, {name: value}, slot.expires - self._clock())
+                return self._table(key).get(name, value)
+            case op.DropFields(key, names):
+                if slot := self._slot(key):
+                    self._update(key, dict.fromkeys(names), slot.expires - self._clock())
+                return None
             case op.AddFields(key, amounts, ttl):
                 table = self._table(key)
                 return self._update(
@@ -92,7 +101,7 @@ class MemoryBackend:
     def _table(self, key: bytes) -> dict[bytes, Any]:
         return self._value(key) or {}
 
-    def _update(self, key: bytes, fields: Mapping[bytes, bytes | float | None], ttl: int) -> None:
+    def _update(self, key: bytes, fields: Mapping[bytes, bytes | float | None], ttl: float) -> None:
         """A field set to None is removed."""
         slot = self._slot(key) or _Slot({}, _KEY_OVERHEAD, 0)
         table, size = slot.value, slot.size
@@ -102,7 +111,7 @@ class MemoryBackend:
                 table[name] = value
         self._keep(key, table, size, ttl)
 
-    def _keep(self, key: bytes, value: object, size: int, ttl: int) -> None:
+    def _keep(self, key: bytes, value: object, size: int, ttl: float) -> None:
         self._slots.pop(key, None)
         if size <= self._slots.maxsize:
             self._slots[key] = _Slot(value, size, self._clock() + ttl)

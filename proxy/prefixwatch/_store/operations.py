@@ -3,7 +3,7 @@
 Everything expires: `ttl` is in seconds, and each write renews it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -49,6 +49,22 @@ class PutFields(Struct):
     overwrite: bool = True
 
 
+class Claim(Struct):
+    """Set a field unless it is set already. The key's lifetime stays as it is, so write the key in the same trip.
+
+    -> the value that the field now has
+    """
+
+    key: bytes
+    name: bytes
+    value: bytes
+
+
+class DropFields(Struct):
+    key: bytes
+    names: Sequence[bytes]
+
+
 class AddFields(Struct):
     """Counters. They read back as decimal text."""
 
@@ -89,7 +105,7 @@ class Hold(Struct):
     ttl: int
 
 
-Operation = Get | Put | Swap | GetFields | GetTable | PutFields | AddFields | Rank | Top | Hold
+Operation = Get | Put | Swap | GetFields | GetTable | PutFields | Claim | DropFields | AddFields | Rank | Top | Hold
 
 
 class StoreAway(Exception):
@@ -100,9 +116,13 @@ class Backend(Protocol):
     @property
     def up(self) -> bool: ...
 
+    @property
+    def answers(self) -> int:
+        """A count that rises whenever the store answers. While it stands still, a waiting turn is kept by the store."""
+
     async def open(self) -> None: ...
 
-    async def run(self, *operations: Operation) -> list[Any]:
-        """One round trip, and one result for each operation. Raises `StoreAway`."""
+    def run(self, *operations: Operation) -> Awaitable[list[Any]]:
+        """One round trip, and one result for each operation. Awaiting it raises `StoreAway`."""
 
     async def close(self) -> None: ...

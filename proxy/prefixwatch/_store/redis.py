@@ -38,6 +38,7 @@ _Plan = tuple[list[_Command], Callable[[list[Any]], Any]]  # the commands, and h
 class RedisBackend:
     def __init__(self, url: str) -> None:
         self._url = url
+        self.answers = 0
         self._client: Redis | RedisCluster | None = None
         self._recovery: asyncio.Task[None] | None = None
 
@@ -70,6 +71,7 @@ class RedisBackend:
             if client is self._client:
                 self._lost(error)
             raise op.StoreAway from error
+        self.answers += 1
         return [result(list(islice(replies, len(commands)))) for commands, result in plans]
 
     async def _connect(self) -> None:
@@ -142,6 +144,10 @@ def _plan(operation: op.Operation, *, sharded: bool) -> _Plan:
             return [("HSET", key, *chain(*fields.items())), ("EXPIRE", key, ttl)], _first
         case op.PutFields(key, fields, ttl):
             return [*(("HSETNX", key, *field) for field in fields.items()), ("EXPIRE", key, ttl)], _first
+        case op.Claim(key, name, value):
+            return [("HSETNX", key, name, value), ("HGET", key, name)], lambda replies: replies[1]
+        case op.DropFields(key, names):
+            return [("HDEL", key, *names)], _first
         case op.AddFields(key, amounts, ttl):
             return [*(("HINCRBY", key, *field) for field in amounts.items()), ("EXPIRE", key, ttl)], _first
         case op.Rank(key, scores, keep, ttl):

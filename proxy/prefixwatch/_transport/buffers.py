@@ -6,15 +6,15 @@ from aiohttp import web
 
 from prefixwatch._config import Network
 from prefixwatch._engine.intake import Overloaded
+from prefixwatch._sinks.health import Health
 from prefixwatch._wire.bounds import OutOfBounds
 
 _UPLOAD_SECONDS = 300  # a client that stalls or drips must not keep its share for ever
 
 
 class Buffers:
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.held = 0
+    def __init__(self, network: Network, health: Health) -> None:
+        self.network, self.health = network, health
 
 
 class Lease:
@@ -37,7 +37,7 @@ class Lease:
     def hold(self, size: int) -> None:
         self._check_room(size)
         self._held += size
-        self._buffers.held += size
+        self._buffers.health.buffered_bytes += size
 
     def _check_size(self, size: int) -> None:
         if size > (most := self._buffers.network.max_body_bytes):
@@ -45,10 +45,10 @@ class Lease:
 
     def _check_room(self, size: int) -> None:
         """A request that is alone always has room, or it would be told to retry for ever."""
-        held = self._buffers.held
+        held = self._buffers.health.buffered_bytes
         if held > self._held and held + size > self._buffers.network.max_bytes_in_flight:
             raise Overloaded
 
     def close(self) -> None:
-        self._buffers.held -= self._held
+        self._buffers.health.buffered_bytes -= self._held
         self._held = 0

@@ -16,9 +16,9 @@ from prefixwatch._config import ROOT_UPSTREAM, Route
 from prefixwatch._engine.exchange import Exchange
 from prefixwatch._engine.intake import Overloaded, Request
 from prefixwatch._engine.watch import Watch
+from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.recording import Recorded, Recorder
 from prefixwatch._transport.buffers import Buffers, Lease
-from prefixwatch._transport.health import Health
 from prefixwatch._transport.upstream import SentOnce, Upstreams, end_to_end
 from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS

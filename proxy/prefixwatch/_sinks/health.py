@@ -15,6 +15,11 @@ class Health:
         self.draining = False
         self.open_requests = 0
         self.shed = 0
+        self.buffered_bytes = 0
+        self.store_errors = 0
+        self.analysis_errors = 0
+        self.sink_errors = 0
+        self.unchecked_budgets = 0
         self.upstream_errors: Counter[str] = Counter(unreachable=0, timeout=0, cut=0)
         self.overhead = Histogram(
             "prefixwatch_overhead_seconds",
