@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 
 from prefixwatch._admin.api import Admin, is_loopback
 from prefixwatch._admin.page.views import Page
 from prefixwatch._admin.queries import Queries
+from prefixwatch._aiohttp import MalformedRequest
 from prefixwatch._config import ROOT_UPSTREAM, Address, Config, SetupError
 from prefixwatch._engine.watch import Watch
 from prefixwatch._sinks.metrics import Metrics
@@ -24,7 +24,7 @@ from prefixwatch._transport.upstream import MAX_HEADER_BYTES, Upstreams
 
 log = logging.getLogger(__name__)
 # aiohttp's report of a malformed request quotes its bytes, and with them any credential.
-log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], MalformedRequest)))
 
 # The variable by which each SDK takes its base URL, the built-in upstream that it is for, and the path that it expects.
 BASE_URL_VARIABLES = (

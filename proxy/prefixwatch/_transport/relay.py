@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
+from prefixwatch._aiohttp import SentOnce, is_client_slow, read_buffered
 from prefixwatch._config import ROOT_UPSTREAM, Route
 from prefixwatch._engine.exchange import Exchange
 from prefixwatch._engine.intake import Overloaded, Request
@@ -19,7 +20,7 @@ from prefixwatch._engine.watch import Watch
 from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.recording import Recorded, Recorder
 from prefixwatch._transport.buffers import Buffers, Lease
-from prefixwatch._transport.upstream import SentOnce, Upstreams, end_to_end
+from prefixwatch._transport.upstream import Upstreams, end_to_end
 from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS
 from prefixwatch._wire.dialects import DIALECTS, dialect_of
@@ -161,7 +162,7 @@ class Relay:
             if request.version < aiohttp.HttpVersion11:
                 response.force_close()  # which is how a reply of unknown length ends
             await response.prepare(request)
-            with self._upstreams.ending_on_silence(upstream, lambda: request.protocol.writing_paused):
+            with self._upstreams.ending_on_silence(upstream, partial(is_client_slow, request)):
                 whole = await self._pump(upstream.content, response, exchange)
             if not whole:
                 if exchange:
@@ -178,8 +179,7 @@ class Relay:
             try:
                 chunk = await source.readany() if whole else b""
             except _UPSTREAM_FAILURES:
-                # aiohttp reports a cut ahead of the bytes that came before it, and has no public way to them.
-                chunk, whole = source._read_nowait(-1), False
+                chunk, whole = read_buffered(source), False
             if not chunk:
                 return whole
             # A client may send its next request to another replica the instant that it has the last event.

@@ -9,10 +9,10 @@ from functools import partial
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from prefixwatch._aiohttp import SentOnce, bytes_received
 from prefixwatch._config import Network, Route, SetupError
 
 MAX_HEADER_BYTES = 65_536
@@ -20,7 +20,6 @@ _HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization"),
     *("te", "trailer", "transfer-encoding", "upgrade"),
 )
-_WRITE_BYTES = 1 << 20
 _LOOK_SECONDS = 3
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -34,28 +33,6 @@ def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> C
         for name, value in headers.items()
         if name.lower() not in dropped and not _CONTROL.search(value)
     )
-
-
-class SentOnce(aiohttp.Payload):
-    """A body that is let go as soon as it is written. aiohttp would keep plain bytes until the reply's end."""
-
-    _autoclose = True
-
-    def __init__(self, body: bytes, released: Callable[[], None]) -> None:
-        super().__init__(body)
-        self._size, self._released = len(body), released
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        body, self._value = memoryview(self._value), b""
-        for start in range(0, len(body), _WRITE_BYTES):
-            await writer.write(body[start : start + _WRITE_BYTES])
-        self._released()
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        await self.write(writer)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("the body is only ever sent")
 
 
 class Upstreams:
@@ -105,14 +82,14 @@ class Upstreams:
 
         def look(seen: int, silent: float) -> None:
             nonlocal timer
-            silent = silent + step if source.total_bytes == seen and not held_back() else 0
+            silent = silent + step if bytes_received(source) == seen and not held_back() else 0
             # On broken framing aiohttp closes the connection, and leaves its reader waiting.
             broken = silent and reply.connection and reply.connection.closed
             if (broken or silent >= self._idle_seconds) and not source.is_eof():
                 source.set_exception(TimeoutError())
-            timer = loop.call_later(step, look, source.total_bytes, silent)
+            timer = loop.call_later(step, look, bytes_received(source), silent)
 
-        timer = loop.call_later(step, look, source.total_bytes, 0)
+        timer = loop.call_later(step, look, bytes_received(source), 0)
         try:
             yield
         finally:

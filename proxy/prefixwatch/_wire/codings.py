@@ -1,18 +1,8 @@
 """Decoding a copy of a compressed body, within a bound. The original is what gets forwarded."""
 
-from collections.abc import Callable
-
-from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandler, ZLibDecompressor, ZSTDDecompressor
-
+from prefixwatch._aiohttp import decompressor
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.bounds import OutOfBounds
-
-_CODINGS: dict[str, Callable[[], DecompressionBaseHandler]] = {
-    "gzip": lambda: ZLibDecompressor("gzip"),
-    "deflate": ZLibDecompressor,
-    "br": BrotliDecompressor,
-    "zstd": ZSTDDecompressor,
-}
 
 
 def is_encoded(coding: str) -> bool:
@@ -21,14 +11,14 @@ def is_encoded(coding: str) -> bool:
 
 class Decoder:
     def __init__(self, coding: str, max_bytes: int) -> None:
-        make = _CODINGS.get(coding.lower())
-        if make is None:
+        decompress = decompressor(coding.lower())
+        if decompress is None:
             raise Unreadable("its Content-Encoding is not gzip, deflate, br or zstd")
-        self._decompressor, self._max_bytes = make(), max_bytes
+        self._decompress, self._max_bytes = decompress, max_bytes
 
     def decode(self, chunk: bytes) -> bytes:
         try:
-            decoded = self._decompressor.decompress_sync(chunk, self._max_bytes + 1)
+            decoded = self._decompress(chunk, self._max_bytes + 1)
         except Exception as error:  # each library has an error of its own, with no common base
             raise Unreadable("it is not encoded as its Content-Encoding says") from error
         if len(decoded) > self._max_bytes:

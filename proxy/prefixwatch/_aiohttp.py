@@ -1,0 +1,67 @@
+"""Everything that depends on a private or undocumented name in aiohttp. No other module may use one.
+
+Such names can change in any release, so pyproject.toml allows only the versions in `TESTED_VERSIONS`. To add a version,
+install it, list it in both places, and run the tests.
+"""
+
+from collections.abc import Callable
+
+import aiohttp
+from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandler, ZLibDecompressor, ZSTDDecompressor
+from aiohttp.http_exceptions import HttpProcessingError
+
+TESTED_VERSIONS = ("3.14.5",)
+
+MalformedRequest = HttpProcessingError
+
+_WRITE_BYTES = 1 << 20
+_DECOMPRESSORS: dict[str, Callable[[], DecompressionBaseHandler]] = {
+    "gzip": lambda: ZLibDecompressor("gzip"),
+    "deflate": ZLibDecompressor,
+    "br": BrotliDecompressor,
+    "zstd": ZSTDDecompressor,
+}
+
+
+def decompressor(coding: str) -> Callable[[bytes, int], bytes] | None:
+    """A function that takes the next chunk of one body and a limit on its output, or None for an unknown coding."""
+    make = _DECOMPRESSORS.get(coding)
+    return make().decompress_sync if make else None
+
+
+def read_buffered(reader: aiohttp.StreamReader) -> bytes:
+    """The bytes that arrived before a connection broke. The public methods raise the error without returning them."""
+    return reader._read_nowait(-1)
+
+
+def bytes_received(reader: aiohttp.StreamReader) -> int:
+    return reader.total_bytes
+
+
+def is_client_slow(request: web.BaseRequest) -> bool:
+    """Whether writing to the client is paused until it has read what was already sent."""
+    return request.protocol.writing_paused
+
+
+class SentOnce(aiohttp.Payload):
+    """A request body that is freed as soon as it is written. aiohttp would keep plain bytes until the reply ends."""
+
+    _autoclose = True
+
+    def __init__(self, body: bytes, released: Callable[[], None]) -> None:
+        super().__init__(body)
+        self._size, self._released = len(body), released
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        body, self._value = memoryview(self._value), b""
+        for start in range(0, len(body), _WRITE_BYTES):
+            await writer.write(body[start : start + _WRITE_BYTES])
+        self._released()
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await self.write(writer)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("the body is only ever sent")
