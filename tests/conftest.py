@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
+from prefixwatch._cli.main import main
 from prefixwatch._config import ANY_PORT, Config
 from prefixwatch._proxy import running
 from tests.support.delivery import Engine
@@ -38,6 +39,19 @@ def serve(tmp_path):
     """Starts `prefixwatch serve` processes, which end with the test."""
     with ExitStack() as stack:
         yield lambda *flags, **settings: stack.enter_context(Served(tmp_path, *flags, **settings))
+
+
+@pytest.fixture
+def check(monkeypatch, capfd):
+    """Runs `prefixwatch check` in this process. Returns the exit code, and what went to each of the two outputs."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["prefixwatch", "check", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code, *capfd.readouterr()
+
+    return run
 
 
 @pytest.fixture(params=WIRES, ids=lambda wire: wire.name)

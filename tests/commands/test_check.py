@@ -11,25 +11,11 @@ import uuid
 
 import pytest
 
-from prefixwatch._cli.main import main
 from prefixwatch._sinks.recording import zstd
 from tests.support.agent import Agent, prose, tool
 from tests.support.delivery import Tape
 from tests.support.servers import PREFIXWATCH
 from tests.support.wires import ANTHROPIC, Said, User
-
-
-@pytest.fixture
-def check(monkeypatch, capfd):
-    """Returns the exit code, and what went to each of the two outputs."""
-
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["prefixwatch", "check", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        return exited.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.fixture
