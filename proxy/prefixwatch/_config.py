@@ -23,12 +23,11 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
-from redis import RedisError
-from redis.asyncio import ConnectionPool
 
 from prefixwatch._cache.profiles import ProfileName
 from prefixwatch._model.items import Section
 from prefixwatch._policy.settings import Limits, Rules, Table
+from prefixwatch._store.redis import check_url
 from prefixwatch._text.strings import visible
 from prefixwatch._text.truncate import MINIMUM_CAP
 
@@ -80,11 +79,7 @@ def http_url(value: str) -> str:
 
 
 def _redis_url(value: SecretStr) -> SecretStr:
-    try:
-        pool = ConnectionPool.from_url(value.get_secret_value())
-        pool.connection_class(**pool.connection_kwargs)  # checks the URL's options, and connects to nothing
-    except (ValueError, TypeError, RedisError):  # their messages may quote the password
-        raise ValueError("expected a URL such as redis://host:6379") from None
+    check_url(value.get_secret_value())
     return value
 
 

@@ -1,0 +1,65 @@
+"""The Redis commands that carry out each operation."""
+
+from collections.abc import Callable
+from itertools import chain
+from operator import itemgetter
+from typing import Any, assert_never
+
+from prefixwatch._store import operations as op
+
+Command = tuple[Any, ...]
+Plan = tuple[list[Command], Callable[[list[Any]], Any]]  # the commands, and how their replies make the result
+
+_HOLD = """
+local amount, limit = tonumber(ARGV[2]), tonumber(ARGV[3])
+local held = redis.call('HMGET', KEYS[1], 'total', ARGV[1])
+local others = (tonumber(held[1]) or 0) - (tonumber(held[2]) or 0)
+if limit > 0 and others + amount > limit then return {others, 0} end
+redis.call('HINCRBY', KEYS[1], 'total', amount - (tonumber(held[2]) or 0))
+if ARGV[4] == '1' then redis.call('HDEL', KEYS[1], ARGV[1]) else redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end
+redis.call('EXPIRE', KEYS[1], ARGV[5])
+return {others, 1}
+"""
+
+_first, _second = itemgetter(0), itemgetter(1)
+
+
+def plan(operation: op.Operation, sharded: bool) -> Plan:
+    match operation:
+        case op.Get(keys) if sharded or not keys:
+            return [("GET", key) for key in keys], list
+        case op.Get(keys):
+            return [("MGET", *keys)], _first
+        case op.Put(key, value, ttl):
+            return [("SETEX", key, ttl, value)], _first
+        case op.Swap(key, value, ttl):
+            return [("GETSET", key, value), ("EXPIRE", key, ttl)], _first
+        case op.GetFields(key, names):
+            return [("HMGET", key, *names)], _first
+        case op.GetTable(key):
+            return [("HGETALL", key)], table
+        case op.PutFields(key, fields, ttl, True):
+            return [("HSET", key, *chain(*fields.items())), ("EXPIRE", key, ttl)], _first
+        case op.PutFields(key, fields, ttl):
+            return [*(("HSETNX", key, *field) for field in fields.items()), ("EXPIRE", key, ttl)], _first
+        case op.Claim(key, name, value):
+            return [("HSETNX", key, name, value), ("HGET", key, name)], _second
+        case op.DropFields(key, names):
+            return [("HDEL", key, *names)], _first
+        case op.AddFields(key, amounts, ttl):
+            return [*(("HINCRBY", key, *field) for field in amounts.items()), ("EXPIRE", key, ttl)], _first
+        case op.Rank(key, scores, keep, ttl):
+            pairs = chain(*((score, member) for member, score in scores.items()))
+            return [("ZADD", key, *pairs), ("ZREMRANGEBYRANK", key, 0, -keep - 1), ("EXPIRE", key, ttl)], _first
+        case op.Top(key, skip, count):
+            return [("ZREVRANGE", key, skip, skip + count - 1)], _first
+        case op.Hold(key, holder, amount, limit, final, ttl):
+            script = ("EVAL", _HOLD, 1, key, holder, amount, limit, int(final), ttl)
+            return [script], lambda replies: (replies[0][0], bool(replies[0][1]))
+    assert_never(operation)
+
+
+def table(replies: list[Any]) -> dict[bytes, bytes]:
+    """A cluster's client makes a dict of the fields, and a bare connection gives them flat."""
+    (fields,) = replies
+    return fields if isinstance(fields, dict) else dict(zip(fields[::2], fields[1::2], strict=True))
