@@ -6,7 +6,7 @@ import re
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -22,7 +22,15 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from prefixwatch._cache.profiles import ProfileName
 from prefixwatch._model.items import Section
@@ -43,6 +51,7 @@ _BUILT_IN = {
 }
 
 Scope = Literal["credential", "upstream"]
+_AnyTable = TypeVar("_AnyTable", bound=Table)
 
 
 class SetupError(Exception):
@@ -210,12 +219,11 @@ class Config(Table):
 
     def policy_for(self, upstream: str, model: str, agent: str) -> tuple[Limits, Rules]:
         """The limits and rules, with every override that matches laid over them."""
-        limits, rules = self.limits.model_dump(), self.rules.model_dump()
+        limits, rules = self.limits, self.rules
         for override in self.overrides:
             if override.matches(upstream, model, agent):
-                limits = merged(limits, override.limits.model_dump(exclude_unset=True))
-                rules = merged(rules, override.rules.model_dump(exclude_unset=True))
-        return Limits(**limits), Rules(**rules)
+                limits, rules = _overlaid(limits, override.limits), _overlaid(rules, override.rules)
+        return limits, rules
 
     def routes(self) -> dict[str, Route]:
         if self.upstream:
@@ -229,8 +237,15 @@ class Config(Table):
         }
 
 
-class _Environment(Config, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+def _overlaid(base: _AnyTable, over: _AnyTable) -> _AnyTable:
+    """A copy of `base` with what `over` sets explicitly. An inner table keeps the entries that `over` leaves out."""
+    update = {name: getattr(over, name) for name in over.model_fields_set}
+    for name, value in update.items():
+        if isinstance(value, Table):
+            update[name] = _overlaid(getattr(base, name), value)
+        elif isinstance(value, dict):
+            update[name] = getattr(base, name) | value
+    return base.model_copy(update=update)
 
 
 def load_config(file: Path | None = None, **flags: object) -> Config:
@@ -240,14 +255,29 @@ def load_config(file: Path | None = None, **flags: object) -> Config:
         raise SetupError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
     _check_variables()
     try:
-        from_environment = EnvSettingsSource(_Environment)()
-        from_flags = {name: value for name, value in flags.items() if value is not None}
-        return Config.model_validate(merged(merged(from_file, from_environment), from_flags))
+        return _from_sources({name: value for name, value in flags.items() if value is not None}, from_file)
     except SettingsError as error:
         table = str(error).split('"')[1].upper()
         raise SetupError(f'{_PREFIX}{table}: a list or a table must be JSON, such as ["a", "b"]') from None
     except ValidationError as error:
         raise SetupError(_first_problem(error)) from None
+
+
+def _from_sources(flags: dict[str, Any], from_file: dict[str, Any]) -> Config:
+    """Only this subclass reads the environment. `Config` itself holds just what it is given."""
+
+    class Settings(Config, BaseSettings):
+        model_config = SettingsConfigDict(
+            env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, case_sensitive=True
+        )
+
+        @classmethod
+        def settings_customise_sources(cls, *_: object, **__: object) -> tuple[PydanticBaseSettingsSource, ...]:
+            environment = EnvSettingsSource(cls, case_sensitive=False)
+            return InitSettingsSource(cls, flags), environment, InitSettingsSource(cls, from_file)
+
+    settings = Settings()
+    return Config.model_construct(settings.model_fields_set, **dict(settings))
 
 
 def _check_variables() -> None:
@@ -258,11 +288,6 @@ def _check_variables() -> None:
             if nested:
                 raise SetupError(f"{name}: unknown setting")
             log.warning("%s is not a setting, and has no effect", visible(name))
-
-
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    both = {key for key in base.keys() & over.keys() if isinstance(base[key], dict) and isinstance(over[key], dict)}
-    return base | over | {key: merged(base[key], over[key]) for key in both}
 
 
 def _first_problem(error: ValidationError) -> str:
