@@ -1,21 +1,31 @@
 import os
 import re
-from contextlib import AsyncExitStack, ExitStack
 
 import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
 from prefixwatch._cli.main import main
-from prefixwatch._config import ANY_PORT, Config
-from prefixwatch._proxy import running
+from tests.support.chance import chance
 from tests.support.delivery import Engine
 from tests.support.provider import Provider
-from tests.support.servers import RedisServer, Served
+from tests.support.proxies import Proxies
+from tests.support.servers import RedisServer
 from tests.support.wires import WIRES
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_collectstart(collector):
+    """Text that a test file makes as it is imported is the same whichever files were imported before it."""
+    chance.seed(f"collecting {collector.nodeid}")
+
+
+@pytest.fixture(autouse=True)
+def _own_chance(request):
+    """A test gets the same words and ids whichever tests ran before it."""
+    chance.seed(request.node.nodeid)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -32,13 +42,6 @@ def _own_environment():
 def redis_server(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server.start()
-
-
-@pytest.fixture
-def serve(tmp_path):
-    """Starts `prefixwatch serve` processes, which end with the test."""
-    with ExitStack() as stack:
-        yield lambda *flags, **settings: stack.enter_context(Served(tmp_path, *flags, **settings))
 
 
 @pytest.fixture
@@ -72,16 +75,10 @@ def provider():
 
 
 @pytest.fixture
-async def start_proxy(provider):
-    """Starts proxies within the test's own process, in front of `provider` unless told otherwise."""
-    async with AsyncExitStack() as stack:
-
-        async def start(**settings):
-            ports = {"listen": ANY_PORT, "admin": ANY_PORT, "network": {"drain_seconds": 0}}
-            config = Config.model_validate({"upstream": provider.url, **ports, **settings})
-            return await stack.enter_async_context(running(config))
-
-        yield start
+async def start_proxy(provider, tmp_path):
+    """Starts proxies that end with the test. See `Proxies.start`."""
+    async with Proxies(provider, tmp_path) as proxies:
+        yield proxies.start
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """The context rules, told as what happens to an agent behind a running proxy."""
 
 import json
-import random
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from tests.support.agent import Agent, prose, rules_of
+from tests.support.chance import chance
 from tests.support.delivery import Remote
 from tests.support.wires import ANTHROPIC, RESPONSES, Result, Said, User, call
 
@@ -67,10 +67,13 @@ async def test_an_instruction_file_edited_in_place_rewrites_history(coder):
 
 
 WINDOW = 8000
-_sizes = random.Random(30)
-SOURCES = [
-    f"Source {number}. {prose(3000 if number in (8, 17, 26) else _sizes.randint(350, 700))}" for number in range(1, 31)
-]
+
+
+@pytest.fixture
+def sources():
+    """Thirty texts, three of them long."""
+    sizes = {number: 3000 if number in (8, 17, 26) else chance.randint(350, 700) for number in range(1, 31)}
+    return [f"Source {number}. {prose(size)}" for number, size in sizes.items()]
 
 
 @pytest.fixture
@@ -83,14 +86,14 @@ async def researcher(provider, start_proxy):
     return agent
 
 
-async def read_source(agent, number):
-    agent.history.append(Result(agent.history[-1], SOURCES[number - 1]))
+async def read_source(agent, sources, number):
+    agent.history.append(Result(agent.history[-1], sources[number - 1]))
     return await agent.turn(call(source=number + 1))
 
 
-async def test_a_research_agent_is_refused_at_the_first_request_that_does_not_fit(researcher, provider):
+async def test_a_research_agent_is_refused_at_the_first_request_that_does_not_fit(researcher, sources, provider):
     for number in range(1, 31):
-        turn = await read_source(researcher, number)
+        turn = await read_source(researcher, sources, number)
         if turn["status"] != 200:
             break
         assert turn["tokens"]["input"] <= WINDOW
@@ -101,10 +104,10 @@ async def test_a_research_agent_is_refused_at_the_first_request_that_does_not_fi
     assert "Tool results are 9" in message
 
 
-async def test_with_a_compaction_step_it_reads_all_thirty_and_no_omission_goes_unmarked(researcher, provider):
+async def test_with_a_compaction_step_it_reads_all_thirty_and_no_omission_goes_unmarked(researcher, sources, provider):
     verdicts = []
     for number in range(1, 31):
-        turn = await read_source(researcher, number)
+        turn = await read_source(researcher, sources, number)
         if turn["status"] != 200:
             pending = researcher.history[-2:]
             notes = f"Sources 1 to {number - 1} are omitted from here on. They said: {prose(150)}"
@@ -117,7 +120,7 @@ async def test_with_a_compaction_step_it_reads_all_thirty_and_no_omission_goes_u
         verdicts.append(turn["verdict"])
 
         seen = provider.received[-1].body.decode()
-        assert SOURCES[number - 1] in seen
-        omitted = [earlier for earlier in range(1, number) if SOURCES[earlier - 1] not in seen]
+        assert sources[number - 1] in seen
+        omitted = [earlier for earlier in range(1, number) if sources[earlier - 1] not in seen]
         assert not omitted or f"Sources 1 to {omitted[-1]} are omitted" in seen
     assert set(verdicts) == {"append", "compaction"}

@@ -10,40 +10,42 @@ import pytest
 
 from tests.support.agent import Agent, picked
 from tests.support.delivery import Remote, until
-from tests.support.programs import PATIENCE_SECONDS, eventually, free_port, started
+from tests.support.programs import PATIENCE_SECONDS, eventually
 from tests.support.servers import PREFIXWATCH
 from tests.support.wires import ANTHROPIC, WIRES, Said, User
 
 
-def test_it_starts_with_the_base_urls_to_use_and_any_warning(serve):
-    proxy = serve(limits__item_action="truncate")
+async def test_it_starts_with_the_base_urls_to_use_and_any_warning(start_proxy):
+    proxy = await start_proxy(process=True, upstream=None, limits={"item_action": "truncate"})
     for line in ("OPENAI_BASE_URL={}/openai/v1", "ANTHROPIC_BASE_URL={}/anthropic", "GOOGLE_GEMINI_BASE_URL={}/gemini"):
         assert f"export {line.format(proxy.url)}\n" in proxy.output
     assert eventually(lambda: "changing a cap re-cuts them in live conversations" in proxy.output)
 
 
-async def test_on_a_terminal_a_turn_is_one_readable_line_and_users_text_stays_text(provider, client):
+async def test_on_a_terminal_a_turn_is_one_readable_line_and_users_text_stays_text(
+    start_proxy, provider, client, monkeypatch
+):
     screen, terminal = pty.openpty()
-    port = free_port()
-    flags = ("--upstream", provider.url, "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0")
+    monkeypatch.setenv("TERM", "dumb")
+    proxy = await start_proxy(process=True, stdout=terminal)
     agent = Agent(ANTHROPIC, None)
     agent.tools[0] |= {"name": "[red]x\x1b]0;title\x07", "description": "word " * 1100}
     agent.history.append(User("Hello."))
     sent = agent.exchange(Said("Hello."))
     headers = provider.script(sent.status, sent.content_type, sent.reply) | {"x-prefixwatch-agent": "[bold]bot"}
-    with started(*PREFIXWATCH, "serve", *flags, port=port, stdout=terminal, env=os.environ | {"TERM": "dumb"}):
-        await client.post(f"http://127.0.0.1:{port}{sent.path}", data=sent.body, headers=headers)
-        with os.fdopen(screen) as lines:
-            line = lines.readline()
+    await client.post(proxy.url + sent.path, data=sent.body, headers=headers)
+    with os.fdopen(screen) as lines:
+        line = lines.readline()
     os.close(terminal)
     assert line.split()[1:4] == ["new", "[bold]bot", "unknown"]
     assert r"`[red]x\x1b]0;title\x07`" in line
     assert "\x1b" not in line
 
 
-async def test_a_private_recording_gives_the_verdicts_that_the_proxy_gave(serve, provider, tmp_path):
+async def test_a_private_recording_gives_the_verdicts_that_the_proxy_gave(start_proxy, provider, tmp_path):
     recording = tmp_path / "turns.jsonl"
-    proxy = serve("--upstream", provider.url, "--record", recording, "--agent", "bot", "--release", "7")
+    flags = ("--upstream", provider.url, "--record", recording, "--agent", "bot", "--release", "7")
+    proxy = await start_proxy(process=True, upstream=None, flags=flags)
     for wire in WIRES:
         agent = Agent(wire, Remote(provider, proxy), stream=True)
         await agent.read("naïve 世界")
@@ -65,17 +67,15 @@ async def test_a_private_recording_gives_the_verdicts_that_the_proxy_gave(serve,
 
 
 @pytest.mark.parametrize("closed", [False, True], ids=["never read", "closed"])
-async def test_a_log_that_takes_no_more_holds_no_request_up(provider, client, closed):
-    port = free_port()
-    flags = ("--upstream", provider.url, "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0")
-    with started(*PREFIXWATCH, "serve", *flags, port=port, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        if closed:
-            process.stdout.close()
-        for _ in range(200):  # twice what a pipe holds
-            assert (await client.post(f"http://127.0.0.1:{port}/v1/messages", json={"messages": []})).status == 200
-        process.terminate()
-        assert process.wait(PATIENCE_SECONDS) == 0
-        assert process.stderr.read().count(b"lines are missing from the turn log: Broken pipe") == closed
+async def test_a_log_that_takes_no_more_holds_no_request_up(start_proxy, client, closed):
+    proxy = await start_proxy(process=True, stdout=subprocess.PIPE)
+    if closed:
+        proxy.process.stdout.close()
+    for _ in range(200):  # twice what a pipe holds
+        assert (await client.post(f"{proxy.url}/v1/messages", json={"messages": []})).status == 200
+    proxy.process.terminate()
+    assert proxy.process.wait(PATIENCE_SECONDS) == 0
+    assert proxy.output.count("lines are missing from the turn log: Broken pipe") == closed
 
 
 async def test_a_recording_cut_in_mid_line_does_not_spoil_the_next(start_proxy, provider, tmp_path):

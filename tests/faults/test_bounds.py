@@ -26,8 +26,8 @@ async def chunked(mebibytes):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a memory cap on another process")
-async def test_each_bound_gives_a_clear_and_final_400(serve, provider, client):
-    proxy = serve("--upstream", provider.url)
+async def test_each_bound_gives_a_clear_and_final_400(start_proxy, provider, client):
+    proxy = await start_proxy(process=True)
     process = psutil.Process(proxy.process.pid)
     cap = process.memory_info().data + 400 * MIB
     process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
@@ -56,9 +56,9 @@ async def test_an_upload_to_another_endpoint_is_streamed_past_the_limit(start_pr
 
 
 @pytest.mark.parametrize(("encode", "coding"), [(bytes, "identity"), (gzip.compress, "gzip")])
-async def test_a_turn_is_shed_while_too_many_bytes_are_in_flight(serve, provider, client, encode, coding):
+async def test_a_turn_is_shed_while_too_many_bytes_are_in_flight(start_proxy, provider, client, encode, coding):
     request = {"data": encode(bytes(MIB)), "headers": {"content-encoding": coding}}
-    proxy = serve("--upstream", provider.url, network__max_bytes_in_flight=MIB, network__max_body_bytes=MIB)
+    proxy = await start_proxy(process=True, network={"max_bytes_in_flight": MIB, "max_body_bytes": MIB})
     _, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
     writer.write(b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % (TURN.encode(), MIB) + bytes(HELD))
     await until(lambda: proxy.metric("buffered_bytes") == HELD)
@@ -69,13 +69,13 @@ async def test_a_turn_is_shed_while_too_many_bytes_are_in_flight(serve, provider
     assert (await client.post(proxy.url + TURN, **request)).status == 200
 
 
-async def test_a_body_is_not_held_for_the_life_of_its_stream(serve, provider, client):
+async def test_a_body_is_not_held_for_the_life_of_its_stream(start_proxy, provider, client):
     async def stays_open(request):
         provider.received.clear()
         await web.StreamResponse().prepare(request)
         await asyncio.Event().wait()
 
-    provider.answer, proxy = stays_open, serve("--upstream", provider.url)
+    provider.answer, proxy = stays_open, await start_proxy(process=True)
     body, memory = listing(b'{"content":"%b"}' % (b"word " * 1000), 200), psutil.Process(proxy.process.pid).memory_info
     replies = [await client.post(proxy.url + TURN, data=body) for _ in range(10)]
     before = memory().rss

@@ -19,8 +19,8 @@ EVENT = CHAT.stream(Said("Hello."), Usage(9)).partition(b"\n\n")[0] + b"\n\n"
 
 
 @pytest.fixture
-def proxy(serve, provider):
-    served = serve("--upstream", provider.url, network__idle_seconds=1.5)
+async def proxy(start_proxy):
+    served = await start_proxy(process=True, network={"idle_seconds": 1.5})
     yield served
     eventually(lambda: served.metric("open_requests") == served.metric("buffered_bytes") == 0)
     assert "Traceback" not in served.output
@@ -80,8 +80,8 @@ async def test_no_answer_is_an_error_and_the_post_is_not_replayed(proxy, provide
 
 
 @pytest.mark.parametrize(("handler", "idle"), [(breaks_off, 900), (falls_silent, 1), (breaks_its_framing, 900)])
-async def test_a_stream_cut_upstream_stays_visibly_cut(serve, provider, handler, idle):
-    provider.answer, proxy = handler, serve("--upstream", provider.url, network__idle_seconds=idle)
+async def test_a_stream_cut_upstream_stays_visibly_cut(start_proxy, provider, handler, idle):
+    provider.answer, proxy = handler, await start_proxy(process=True, network={"idle_seconds": idle})
     reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
     writer.write(b'POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: 15\r\n\r\n{"messages":[]}' % TURN.encode())
     received = await asyncio.wait_for(reader.read(), PATIENCE_SECONDS)
@@ -115,8 +115,8 @@ async def test_a_live_stream_outlasts_the_idle_timeout(proxy, provider, client):
 
 
 @pytest.mark.parametrize("handler", [silent, falls_silent], ids=["before the headers", "in mid-stream"])
-async def test_a_client_that_leaves_cancels_the_upstream_call(serve, provider, handler):
-    provider.answer, proxy = handler, serve("--upstream", provider.url)
+async def test_a_client_that_leaves_cancels_the_upstream_call(start_proxy, provider, handler):
+    provider.answer, proxy = handler, await start_proxy(process=True)
     async with aiohttp.ClientSession() as leaving:
         asking = asyncio.ensure_future(leaving.post(proxy.url + TURN, json=BODY))
         await until(lambda: provider.received and (handler is silent or asking.done()))

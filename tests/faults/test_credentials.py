@@ -12,10 +12,10 @@ SECRET = "dummy-secret-0123456789"
 HEADERS = ("x-api-key", "x-goog-api-key", "api-key", "cookie", "proxy-authorization", "x-some-gateways-token")
 
 
-async def test_from_any_header_the_query_or_an_mcp_tool(serve, provider, redis_server, client, tmp_path):
+async def test_from_any_header_the_query_or_an_mcp_tool(start_proxy, provider, redis_server, client, tmp_path):
     recording = tmp_path / "turns.jsonl"
-    flags = ("--upstream", provider.url, "--redis", redis_server.url, "--record", recording)
-    proxy = serve(*flags, store__keep_text=True, store__wait_ms=5000)
+    store = {"keep_text": True, "wait_ms": 5000}
+    proxy = await start_proxy(process=True, redis=redis_server.url, record=recording, store=store)
     headers = {name: f"{SECRET}-{name}" for name in HEADERS} | {"authorization": f"Bearer {SECRET}-bearer"}
     remote = Remote(provider, proxy)
     agent = Agent(RESPONSES, remote, headers=headers)

@@ -13,7 +13,7 @@ from tests.support.servers import RedisServer
 from tests.support.wires import CHAT, Said, User
 
 # The wait is long enough that only the fault, and never a busy test machine, uses it up.
-SETTINGS = {"limits__item_max_tokens": 5000, "limits__window_tokens": 10_000, "store__wait_ms": 400}
+SETTINGS = {"limits": {"item_max_tokens": 5000, "window_tokens": 10_000}, "store": {"wait_ms": 400}}
 
 
 @contextmanager
@@ -54,8 +54,8 @@ async def recovers(agent, proxy):
 
 
 @pytest.mark.parametrize("fault", [killed, frozen, slow, full])
-async def test_a_fault_costs_verdicts_only(serve, provider, redis_server, fault):
-    proxy = serve("--upstream", provider.url, "--redis", redis_server.url, **SETTINGS)
+async def test_a_fault_costs_verdicts_only(start_proxy, provider, redis_server, fault):
+    proxy = await start_proxy(process=True, redis=redis_server.url, **SETTINGS)
     agent = Agent(CHAT, Remote(provider, proxy))
     await agent.warm_up()
     with fault(redis_server):
@@ -74,17 +74,18 @@ async def test_a_fault_costs_verdicts_only(serve, provider, redis_server, fault)
     assert "Traceback" not in proxy.output
 
 
-async def test_flushed(serve, provider, redis_server):
-    proxy = serve("--upstream", provider.url, "--redis", redis_server.url, **SETTINGS)
+async def test_flushed(start_proxy, provider, redis_server):
+    proxy = await start_proxy(process=True, redis=redis_server.url, **SETTINGS)
     agent = Agent(CHAT, Remote(provider, proxy))
     await agent.warm_up()
     redis_server.client.flushall()
     await recovers(agent, proxy)
 
 
-async def test_absent_at_start_and_no_budget_meanwhile(serve, provider, tmp_path):
+async def test_absent_at_start_and_no_budget_meanwhile(start_proxy, provider, tmp_path):
     with RedisServer(tmp_path) as server:
-        proxy = serve("--upstream", provider.url, "--redis", server.url, **SETTINGS, limits__budget_tokens=8000)
+        limits = SETTINGS["limits"] | {"budget_tokens": 8000}
+        proxy = await start_proxy(process=True, redis=server.url, **SETTINGS | {"limits": limits})
         agent = Agent(CHAT, Remote(provider, proxy), headers={"x-prefixwatch-conversation": "a"})
         for _ in range(4):
             assert picked(await agent.ask(read=0), "status", "verdict", "notes") == (200, "unknown", ["store_away"])

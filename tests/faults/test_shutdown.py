@@ -13,7 +13,7 @@ from tests.support.programs import PATIENCE_SECONDS, eventually, listens
 from tests.support.wires import RESPONSES
 
 
-async def test_sigterm_fails_readiness_and_lets_an_open_stream_finish(serve, provider, client):
+async def test_sigterm_fails_readiness_and_lets_an_open_stream_finish(start_proxy, provider, client):
     go_on = threading.Event()
 
     async def waits(request):
@@ -22,7 +22,7 @@ async def test_sigterm_fails_readiness_and_lets_an_open_stream_finish(serve, pro
         await response.write(b"data: [DONE]\n\n")
         return response
 
-    provider.answer, proxy = waits, serve("--upstream", provider.url)
+    provider.answer, proxy = waits, await start_proxy(process=True)
     reply = await client.post(proxy.url + TURN, json=BODY)
     proxy.process.terminate()
     eventually(lambda: not listens(proxy.port))
@@ -33,8 +33,8 @@ async def test_sigterm_fails_readiness_and_lets_an_open_stream_finish(serve, pro
     assert len(proxy.logged(1)) == 1
 
 
-async def test_a_stream_still_open_at_the_deadline_is_cut(serve, provider, client):
-    provider.answer, proxy = falls_silent, serve("--upstream", provider.url, network__drain_seconds=0.2)
+async def test_a_stream_still_open_at_the_deadline_is_cut(start_proxy, provider, client):
+    provider.answer, proxy = falls_silent, await start_proxy(process=True, network={"drain_seconds": 0.2})
     reply = await client.post(proxy.url + TURN, json=BODY)
     proxy.process.terminate()
     with pytest.raises(aiohttp.ClientPayloadError):
@@ -42,15 +42,15 @@ async def test_a_stream_still_open_at_the_deadline_is_cut(serve, provider, clien
     assert proxy.process.wait(PATIENCE_SECONDS) == 0
 
 
-async def test_an_idle_proxy_does_not_wait_for_the_deadline(serve, provider, client):
-    proxy = serve("--upstream", provider.url, network__drain_seconds=3600)
+async def test_an_idle_proxy_does_not_wait_for_the_deadline(start_proxy, provider, client):
+    proxy = await start_proxy(process=True, network={"drain_seconds": 3600})
     await (await client.post(proxy.url + TURN, json=BODY)).read()  # its connection stays open
     proxy.process.terminate()
     assert proxy.process.wait(PATIENCE_SECONDS) == 0
 
 
-async def test_after_a_kill_another_replica_carries_the_streaks_on(serve, provider, redis_server):
-    one, other = (serve("--upstream", provider.url, "--redis", redis_server.url, store__wait_ms=5000) for _ in range(2))
+async def test_after_a_kill_another_replica_carries_the_streaks_on(start_proxy, provider, redis_server):
+    one, other = [await start_proxy(process=True, redis=redis_server.url, store={"wait_ms": 5000}) for _ in range(2)]
     agent = Agent(RESPONSES, Remote(provider, one), stream=True)
     before = await agent.warm_up()
     one.process.kill()

@@ -102,22 +102,22 @@ def test_the_image_does_not_run_as_root():
     assert int(re.findall(r"^USER (\d+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
 
 
-def test_the_health_check_tells_a_live_proxy_from_none(serve):
+async def test_the_health_check_tells_a_live_proxy_from_none(start_proxy):
     _, *arguments = json.loads(re.search(r"HEALTHCHECK .*\\\n\s+CMD (.+)", DOCKERFILE)[1])
 
     def check(url):
         run(sys.executable, *(one.replace("http://127.0.0.1:8788", url) for one in arguments))
 
-    proxy = serve()
+    proxy = await start_proxy(process=True)
     check(proxy.admin_url)
     proxy.close()
     with pytest.raises(AssertionError, match="refused"):
         check(proxy.admin_url)
 
 
-def test_the_demonstration_traffic_is_judged_and_priced(serve):
+async def test_the_demonstration_traffic_is_judged_and_priced(start_proxy):
     port = free_port()
-    proxy = serve(upstreams__demo__url=f"http://127.0.0.1:{port}")
+    proxy = await start_proxy(process=True, upstream=None, upstreams={"demo": {"url": f"http://127.0.0.1:{port}"}})
 
     with started(sys.executable, "-m", "prefixwatch._demo.traffic", f"{proxy.url}/demo", port, port=port):
         assert eventually(lambda: proxy.metric("outcomes_total", outcome="hit"))

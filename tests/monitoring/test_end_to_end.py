@@ -6,16 +6,15 @@ import re
 import time
 from collections import defaultdict
 
-import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from prefixwatch._demo.provider import simulated_provider
 from tests.monitoring import shipped
-from tests.monitoring.chats import CLOCK, HEALTHY, REWORDED, Build, Chat
+from tests.monitoring.builds import CLOCK, HEALTHY, REWORDED, Build, talk
 from tests.monitoring.stack import SPEED, Monitoring, scaled
 from tests.support.programs import PATIENCE_SECONDS
+from tests.support.site import Site
 
 MINUTE = 60 / SPEED
 
@@ -23,21 +22,21 @@ MINUTE = 60 / SPEED
 class Traffic:
     """Conversations that take turns, each through both proxies. A deploy replaces a build in one of the lists."""
 
-    def __init__(self, http, proxies):
-        self._http, self._proxies = http, proxies
+    def __init__(self, provider, proxies):
+        self._provider, self._proxies = provider, proxies
         self.live, self.single_shots = [], []
         self._chats = defaultdict(self.chat)
 
     def chat(self):
-        return Chat(self._http, *self._proxies)
+        return Site(self._provider, *self._proxies).agent()
 
     async def round(self):
         for at, build in enumerate(self.live):
-            if self._chats[at].turns >= 20 + at:
+            if len(self._chats[at].history) // 2 >= 20 + at:
                 del self._chats[at]
-            await self._chats[at].say(build)
+            await talk(self._chats[at], build)
         for build in self.single_shots:
-            await self.chat().say(build)
+            await talk(self.chat(), build)
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -66,10 +65,9 @@ async def webhook():
 
 
 @pytest.fixture
-async def proxies(serve, redis_server):
-    async with simulated_provider() as provider:
-        flags = ("--upstream", provider, "--redis", redis_server.url)
-        yield [serve(*flags, store__wait_ms=10_000) for _ in range(2)]  # a busy machine is not store trouble
+async def proxies(start_proxy, redis_server):
+    store = {"wait_ms": 10_000}  # a busy machine is not store trouble
+    return [await start_proxy(process=True, redis=redis_server.url, store=store) for _ in range(2)]
 
 
 @pytest.fixture
@@ -79,9 +77,8 @@ def monitoring(tmp_path, proxies, webhook):
 
 
 @pytest.fixture
-async def traffic(proxies):
-    async with aiohttp.ClientSession() as http:
-        yield Traffic(http, [proxy.url for proxy in proxies])
+def traffic(provider, proxies):
+    return Traffic(provider, proxies)
 
 
 async def test_only_the_bad_deploys_page_and_the_dashboard_shows_them(traffic, monitoring, webhook):
@@ -122,9 +119,9 @@ async def test_only_the_bad_deploys_page_and_the_dashboard_shows_them(traffic, m
 
 async def _compact_and_overflow(chat, build):
     """What every agent does now and then, and no reason for an alert."""
-    await chat.talk(*[build] * 6)
-    await chat.compact(build)
-    await chat.say(build, result="Scanned at the depot. " * 10_000)
+    await talk(chat, *[build] * 6)
+    await chat.compact()
+    await talk(chat, build, result="Scanned at the depot. " * 10_000)
 
 
 class Grafana:

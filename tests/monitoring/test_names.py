@@ -5,22 +5,22 @@ import re
 import pytest
 
 from tests.monitoring import shipped
-from tests.monitoring.chats import CLOCK, HEALTHY
+from tests.monitoring.builds import CLOCK, HEALTHY, talk
 
 _SELECTOR = re.compile(r"(?<![\w:.])(prefixwatch_\w+)(?:\{([^}]*)\})?")
 _OF_A_TARGET = {"job", "instance"}
 
 
 @pytest.fixture
-async def exported(watched):
+async def exported(site):
     """The metrics after traffic that gives each of them a series."""
-    chat = watched.chat()
-    await chat.talk(*[HEALTHY._replace(greeting=CLOCK)] * 4)
-    await chat.compact(HEALTHY)
+    chat = site.agent()
+    await talk(chat, *[HEALTHY._replace(greeting=CLOCK)] * 4)
+    await chat.compact()
     for _ in range(2):
-        await watched.chat().say(HEALTHY)
-    await chat.say(HEALTHY, result="Scanned at the depot. " * 10_000)
-    return [family for family in await watched.families() if family.name.startswith("prefixwatch_")]
+        await talk(site.agent(), HEALTHY)
+    await talk(chat, HEALTHY, result="Scanned at the depot. " * 10_000)
+    return [family for family in await site.families() if family.name.startswith("prefixwatch_")]
 
 
 async def test_the_manual_lists_every_metric_with_its_type_and_labels(exported):

@@ -2,101 +2,100 @@
 
 import pytest
 
-from tests.monitoring.chats import CLOCK, HEALTHY, REWORDED
+from tests.monitoring.builds import CLOCK, HEALTHY, REWORDED, now, talk
 
 BUSTS = ("busts_total", "release section cause pattern weight")
 OPENINGS = ("openings_total", "opening section")
 
 
-async def test_a_release_with_the_same_prompt_loses_nothing(watched):
-    await watched.chat().talk(HEALTHY, HEALTHY, HEALTHY.then("2"), HEALTHY.then("2"))
+async def test_a_release_with_the_same_prompt_loses_nothing(site):
+    await talk(site.agent(), HEALTHY, HEALTHY, HEALTHY.then("2"), HEALTHY.then("2"))
 
-    assert await watched.counts("outcomes_total", "release outcome") == {"1 cold": 1, "1 hit": 1, "2 hit": 2}
-    assert await watched.counts(*BUSTS) == {}
-    assert await watched.counts("lost_tokens_total", "reason") == {}
+    assert await site.counts("outcomes_total", "release outcome") == {"1 cold": 1, "1 hit": 1, "2 hit": 2}
+    assert await site.counts(*BUSTS) == {}
+    assert await site.counts("lost_tokens_total", "reason") == {}
 
 
-async def test_a_clock_busts_repeatedly(watched):
-    await watched.chat().talk(*[HEALTHY.then("2", greeting=CLOCK)] * 5)
+async def test_a_clock_busts_repeatedly(site):
+    await talk(site.agent(), *[HEALTHY.then("2", greeting=CLOCK)] * 5)
 
-    assert await watched.counts(*BUSTS) == {
+    assert await site.counts(*BUSTS) == {
         "2 instructions volatile once heavy": 1,
         "2 instructions volatile repeated heavy": 3,
     }
-    lost = await watched.counts("lost_tokens_total", "reason section cause")
-    assert await watched.counts("lost_usd_total", "reason section cause") == {
+    lost = await site.counts("lost_tokens_total", "reason section cause")
+    assert await site.counts("lost_usd_total", "reason section cause") == {
         "bust instructions volatile": pytest.approx(lost["bust instructions volatile"] * (3.75 - 0.30) / 1e6)
     }
 
 
-async def test_a_value_that_changes_only_between_tool_loops_is_repeated(watched):
-    chat = watched.chat()
+async def test_a_value_that_changes_only_between_tool_loops_is_repeated(site):
+    chat = site.agent()
     for hour in (9, 10, 11):
-        await chat.talk(*[HEALTHY.then("2", greeting=f"It is {hour}:00.")] * 8)
+        await talk(chat, *[HEALTHY.then("2", greeting=f"It is {hour}:00.")] * 8)
 
-    assert await watched.counts("busts_total", "pattern") == {"once": 1, "repeated": 1}
+    assert await site.counts("busts_total", "pattern") == {"once": 1, "repeated": 1}
 
 
-async def test_shuffled_tools_are_repeated_even_when_an_order_comes_back(watched):
+async def test_shuffled_tools_are_repeated_even_when_an_order_comes_back(site):
     one_way, other_way = (HEALTHY.then("2", tools=order) for order in (("find", "track"), ("track", "find")))
-    await watched.chat().talk(one_way, other_way, one_way, other_way)
+    await talk(site.agent(), one_way, other_way, one_way, other_way)
 
-    assert await watched.counts("busts_total", "cause pattern") == {"reordered once": 1, "reordered repeated": 2}
+    assert await site.counts("busts_total", "cause pattern") == {"reordered once": 1, "reordered repeated": 2}
 
 
 @pytest.mark.parametrize("release", ["2", "1"], ids=["tagged", "untagged"])
-async def test_a_changed_prompt_busts_each_live_conversation_once(watched, release):
+async def test_a_changed_prompt_busts_each_live_conversation_once(site, release):
     changed = HEALTHY.then(release, greeting=REWORDED)
     for _ in range(4):
-        await watched.chat().talk(HEALTHY, HEALTHY, changed, changed, changed)
+        await talk(site.agent(), HEALTHY, HEALTHY, changed, changed, changed)
 
-    assert await watched.counts("busts_total", "release cause pattern") == {f"{release} edited once": 4}
-
-
-async def test_a_changed_prompt_is_once_though_each_conversation_has_its_own_start_time(watched):
-    old = HEALTHY._replace(greeting="This began at {started}.")
-    chats = [watched.chat() for _ in range(6)]
-    for build in (old, old.then("2", greeting="Be brief. This began at {started}.")):
-        for chat in chats:
-            await chat.talk(build, build)
-
-    assert await watched.counts("busts_total", "release pattern") == {"2 once": 6}
+    assert await site.counts("busts_total", "release cause pattern") == {f"{release} edited once": 4}
 
 
-async def test_two_deploys_in_one_conversation_are_once_each(watched):
-    await watched.chat().talk(HEALTHY, HEALTHY.then("2", greeting=REWORDED), HEALTHY.then("3", greeting="Be kind."))
+async def test_a_changed_prompt_is_once_though_each_conversation_has_its_own_start_time(site):
+    chats = [(site.agent(), f"This began at {now()}.") for _ in range(6)]
+    for release, preface in (("1", ""), ("2", "Be brief. ")):
+        for chat, began in chats:
+            await talk(chat, *[HEALTHY.then(release, greeting=preface + began)] * 2)
 
-    assert await watched.counts("busts_total", "release pattern") == {"2 once": 1, "3 once": 1}
+    assert await site.counts("busts_total", "release pattern") == {"2 once": 6}
+
+
+async def test_two_deploys_in_one_conversation_are_once_each(site):
+    await talk(site.agent(), HEALTHY, HEALTHY.then("2", greeting=REWORDED), HEALTHY.then("3", greeting="Be kind."))
+
+    assert await site.counts("busts_total", "release pattern") == {"2 once": 1, "3 once": 1}
 
 
 @pytest.mark.parametrize("release", ["2", "1"], ids=["tagged", "untagged"])
-async def test_old_and_new_replicas_alternate(watched, release):
-    await watched.chat().talk(*[HEALTHY, HEALTHY.then(release, greeting=REWORDED)] * 3)
+async def test_old_and_new_replicas_alternate(site, release):
+    await talk(site.agent(), *[HEALTHY, HEALTHY.then(release, greeting=REWORDED)] * 3)
 
-    assert await watched.counts("busts_total", "pattern") == {"once": 1, "alternating": 4}
+    assert await site.counts("busts_total", "pattern") == {"once": 1, "alternating": 4}
 
 
-async def test_a_canary_that_sees_each_conversation_only_once_is_still_repeated(watched):
+async def test_a_canary_that_sees_each_conversation_only_once_is_still_repeated(site):
     for _ in range(6):
-        await watched.chat().talk(HEALTHY, HEALTHY.then("2", greeting=CLOCK), HEALTHY)
+        await talk(site.agent(), HEALTHY, HEALTHY.then("2", greeting=CLOCK), HEALTHY)
 
-    by_release = await watched.counts("busts_total", "release pattern")
+    by_release = await site.counts("busts_total", "release pattern")
     assert by_release == {"2 once": 2, "2 repeated": 4, "1 alternating": 6}
 
 
-async def test_a_trailing_reminder_is_light(watched):
-    await watched.chat().talk(*[HEALTHY.then("2", reminder="Keep it short.")] * 4)
+async def test_a_trailing_reminder_is_light(site):
+    await talk(site.agent(), *[HEALTHY.then("2", reminder="Keep it short.")] * 4)
 
-    assert await watched.counts("busts_total", "weight") == {"light": 3}
+    assert await site.counts("busts_total", "weight") == {"light": 3}
 
 
-async def test_dropped_markers_miss_with_a_stable_prefix(watched):
-    await watched.chat().talk(*[HEALTHY.then("2", markers=False)] * 4)
+async def test_dropped_markers_miss_with_a_stable_prefix(site):
+    await talk(site.agent(), *[HEALTHY.then("2", markers=False)] * 4)
 
-    assert await watched.counts(*BUSTS) == {}
-    assert await watched.counts("misses_total", "reason weight") == {"no_breakpoint heavy": 3}
-    assert (await watched.counts("tokens_total", "kind"))["cache_read"] == 0
-    assert (await watched.counts("lost_usd_total", "reason"))["no_breakpoint"] > 0
+    assert await site.counts(*BUSTS) == {}
+    assert await site.counts("misses_total", "reason weight") == {"no_breakpoint heavy": 3}
+    assert (await site.counts("tokens_total", "kind"))["cache_read"] == 0
+    assert (await site.counts("lost_usd_total", "reason"))["no_breakpoint"] > 0
 
 
 @pytest.mark.parametrize(
@@ -108,38 +107,38 @@ async def test_dropped_markers_miss_with_a_stable_prefix(watched):
     ],
     ids=["healthy", "no markers", "clock"],
 )
-async def test_a_single_shot_app_is_judged_by_its_openings(watched, habit, openings):
+async def test_a_single_shot_app_is_judged_by_its_openings(site, habit, openings):
     for _ in range(6):
-        await watched.chat().say(HEALTHY.then("2", **habit))
+        await talk(site.agent(), HEALTHY.then("2", **habit))
 
-    assert await watched.counts("turns_total", "", verdict="new") == {"": 6}
-    assert await watched.counts(*OPENINGS) == openings
-    priced = await watched.counts("lost_usd_total", "reason section cause")
+    assert await site.counts("turns_total", "", verdict="new") == {"": 6}
+    assert await site.counts(*OPENINGS) == openings
+    priced = await site.counts("lost_usd_total", "reason section cause")
     assert list(priced) == (["opening instructions volatile"] if "greeting" in habit else [])
 
 
-async def test_a_date_that_rolls_over_is_not_a_volatile_opening(watched):
+async def test_a_date_that_rolls_over_is_not_a_volatile_opening(site):
     for day in (1, 1, 2, 2, 2):
-        await watched.chat().say(HEALTHY.then("2", greeting=f"Today is 2026-03-0{day}."))
+        await talk(site.agent(), HEALTHY.then("2", greeting=f"Today is 2026-03-0{day}."))
 
-    assert await watched.counts(*OPENINGS) == {"shared": 3, "differs": 1}
+    assert await site.counts(*OPENINGS) == {"shared": 3, "differs": 1}
 
 
 @pytest.mark.parametrize(("turns_between", "patterns"), [(1, {"once": 1, "repeated": 1}), (5, {"once": 2})])
-async def test_a_compaction_is_repeated_when_it_follows_another_closely(watched, turns_between, patterns):
-    chat = watched.chat()
-    await chat.talk(*[HEALTHY] * 6)
-    await chat.compact(HEALTHY)
-    await chat.talk(*[HEALTHY] * turns_between)
-    await chat.compact(HEALTHY)
+async def test_a_compaction_is_repeated_when_it_follows_another_closely(site, turns_between, patterns):
+    chat = site.agent()
+    await talk(chat, *[HEALTHY] * 6)
+    await chat.compact()
+    await talk(chat, *[HEALTHY] * turns_between)
+    await chat.compact()
 
-    assert await watched.counts("compactions_total", "pattern") == patterns
-    assert await watched.counts(*BUSTS) == {}
+    assert await site.counts("compactions_total", "pattern") == patterns
+    assert await site.counts(*BUSTS) == {}
 
 
-async def test_an_unknown_price_has_tokens_and_no_dollars(watched):
-    await watched.chat().talk(*[HEALTHY.then("2", greeting=CLOCK, model="house-model")] * 3)
+async def test_an_unknown_price_has_tokens_and_no_dollars(site):
+    await talk(site.agent(), *[HEALTHY.then("2", greeting=CLOCK, model="house-model")] * 3)
 
-    assert (await watched.counts("lost_tokens_total", "reason"))["bust"] > 0
-    assert await watched.counts("lost_usd_total", "reason") == {}
-    assert await watched.counts("cost_usd_total", "model") == {}
+    assert (await site.counts("lost_tokens_total", "reason"))["bust"] > 0
+    assert await site.counts("lost_usd_total", "reason") == {}
+    assert await site.counts("cost_usd_total", "model") == {}

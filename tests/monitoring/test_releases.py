@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from tests.monitoring.chats import CLOCK, HEALTHY, REWORDED
+from tests.monitoring.builds import CLOCK, HEALTHY, REWORDED, talk
+from tests.support.site import Site
 
 FIRST_SEEN = ("release_first_seen_timestamp_seconds", "release")
 UNNAMED = HEALTHY._replace(agent="", release="")
@@ -22,40 +23,42 @@ FLAGS = {"agent": "flagged", "release": "7"}
         (UNNAMED, {}, "", "unknown unknown"),
     ],
 )
-async def test_names_come_from_headers_then_flags_then_the_user_agent(start_watched, build, flags, user_agent, named):
-    watched = await start_watched(**flags)
-    await watched.chat().say(build, headers={"user-agent": user_agent})
+async def test_names_come_from_headers_then_flags_then_the_user_agent(
+    provider, start_proxy, build, flags, user_agent, named
+):
+    site = Site(provider, await start_proxy(**flags))
+    await talk(site.agent().fork(user_agent=user_agent), build)
 
-    assert await watched.counts("turns_total", "agent release") == {named: 1}
-    assert [f"{one['agent']} {one['release']}" for one in await watched.releases()] == [named]
+    assert await site.counts("turns_total", "agent release") == {named: 1}
+    assert [f"{one['agent']} {one['release']}" for one in await site.releases()] == [named]
 
 
-async def test_first_seen_is_the_time_of_the_first_turn(watched):
+async def test_first_seen_is_the_time_of_the_first_turn(site):
     before = time.time()
-    await watched.chat().say(HEALTHY)
+    await talk(site.agent(), HEALTHY)
     between = time.time()
-    await watched.chat().talk(HEALTHY.then("2"), HEALTHY)
+    await talk(site.agent(), HEALTHY.then("2"), HEALTHY)
 
-    seen = await watched.counts(*FIRST_SEEN)
+    seen = await site.counts(*FIRST_SEEN)
     assert before <= seen["1"] <= between <= seen["2"]
 
 
-async def test_a_replica_that_starts_later_reports_the_same_first_sighting(start_watched, redis_server):
+async def test_a_replica_that_starts_later_reports_the_same_first_sighting(provider, start_proxy, redis_server):
     sightings = []
     for _ in range(2):
-        replica = await start_watched(redis=redis_server.url, store={"wait_ms": 10_000})
-        await replica.chat().say(HEALTHY)
+        replica = Site(provider, await start_proxy(redis=redis_server.url, store={"wait_ms": 10_000}))
+        await talk(replica.agent(), HEALTHY)
         (release,) = await replica.releases()
         sightings += [release["first_seen"], (await replica.counts(*FIRST_SEEN))["1"]]
 
     assert len(set(sightings)) == 1
 
 
-async def test_a_release_is_set_beside_the_one_before_it(watched):
-    await watched.chat().talk(*[HEALTHY] * 5)
-    await watched.chat().talk(*[HEALTHY.then("2", greeting=CLOCK)] * 5)
+async def test_a_release_is_set_beside_the_one_before_it(site):
+    await talk(site.agent(), *[HEALTHY] * 5)
+    await talk(site.agent(), *[HEALTHY.then("2", greeting=CLOCK)] * 5)
 
-    new, old = await watched.releases()
+    new, old = await site.releases()
 
     assert (new["release"], old["release"], old["previous"]) == ("2", "1", None)
     assert new["previous"].items() <= old.items()
@@ -69,32 +72,32 @@ async def test_a_release_is_set_beside_the_one_before_it(watched):
     assert cause["lost_usd"] == new["lost_usd"] > 0
 
 
-async def test_the_api_and_the_metrics_agree(watched):
-    await watched.chat().talk(HEALTHY, HEALTHY, *[HEALTHY._replace(greeting=CLOCK)] * 3)
+async def test_the_api_and_the_metrics_agree(site):
+    await talk(site.agent(), HEALTHY, HEALTHY, *[HEALTHY._replace(greeting=CLOCK)] * 3)
 
-    (release,) = await watched.releases()
+    (release,) = await site.releases()
 
     for figure in ("turns", "busts", "lost_tokens", "lost_usd"):
-        assert await watched.counts(f"{figure}_total", "release") == {"1": pytest.approx(release[figure])}
-    tokens = await watched.counts("tokens_total", "kind")
+        assert await site.counts(f"{figure}_total", "release") == {"1": pytest.approx(release[figure])}
+    tokens = await site.counts("tokens_total", "kind")
     read_ratio = tokens["cache_read"] / (tokens["uncached"] + tokens["cache_read"] + tokens["cache_write"])
     assert release["cache_read_ratio"] == pytest.approx(read_ratio)
 
 
-async def test_dropped_markers_are_the_leading_cause_of_a_stable_release(watched):
-    await watched.chat().talk(*[HEALTHY._replace(markers=False)] * 3)
+async def test_dropped_markers_are_the_leading_cause_of_a_stable_release(site):
+    await talk(site.agent(), *[HEALTHY._replace(markers=False)] * 3)
 
-    (release,) = await watched.releases()
+    (release,) = await site.releases()
 
     assert (release["prefix_stability"], release["cache_read_ratio"]) == (1, 0)
     assert [(cause["kind"], cause["reason"]) for cause in release["causes"]] == [("miss", "no_breakpoint")]
 
 
-async def test_changes_to_tools_and_instructions_are_listed(watched):
-    await watched.chat().say(HEALTHY._replace(tools=("track_parcel", "cancel")))
-    await watched.chat().say(HEALTHY.then("2", tools=("track_parcel", "refund"), greeting=REWORDED))
+async def test_changes_to_tools_and_instructions_are_listed(site):
+    await talk(site.agent(), HEALTHY._replace(tools=("track_parcel", "cancel")))
+    await talk(site.agent(), HEALTHY.then("2", tools=("track_parcel", "refund"), greeting=REWORDED))
 
-    new, _ = await watched.releases()
+    new, _ = await site.releases()
 
     assert {(one["section"], one["change"], one["name"]) for one in new["prompt_changes"]} == {
         ("tools", "removed", "cancel"),
@@ -103,33 +106,33 @@ async def test_changes_to_tools_and_instructions_are_listed(watched):
     }
 
 
-async def test_a_new_kind_of_large_item_is_a_review_finding_of_its_release(watched):
-    await watched.chat().talk(HEALTHY, HEALTHY)
-    chat = watched.chat()
-    await chat.say(HEALTHY.then("2"))
-    await chat.say(HEALTHY.then("2"), result="Scanned at the depot. " * 500)
+async def test_a_new_kind_of_large_item_is_a_review_finding_of_its_release(site):
+    await talk(site.agent(), HEALTHY, HEALTHY)
+    chat = site.agent()
+    await talk(chat, HEALTHY.then("2"))
+    await talk(chat, HEALTHY.then("2"), result="Scanned at the depot. " * 500)
 
-    new, old = await watched.releases()
+    new, old = await site.releases()
 
     assert [finding["kind"] for finding in new["review_findings"]] == ["result:track_parcel"]
     assert old["review_findings"] == new["prompt_changes"] == []
 
 
-async def test_each_agent_has_its_own_line_of_releases(watched):
-    await watched.chat().say(HEALTHY)
-    await watched.chat().say(HEALTHY._replace(agent="depot", release="9"))
-    await watched.chat().say(HEALTHY.then("2"))
+async def test_each_agent_has_its_own_line_of_releases(site):
+    await talk(site.agent(), HEALTHY)
+    await talk(site.agent(), HEALTHY._replace(agent="depot", release="9"))
+    await talk(site.agent(), HEALTHY.then("2"))
 
-    before = {one["release"]: one["previous"] and one["previous"]["release"] for one in await watched.releases()}
+    before = {one["release"]: one["previous"] and one["previous"]["release"] for one in await site.releases()}
 
     assert before == {"2": "1", "9": None, "1": None}
-    assert [one["release"] for one in await watched.releases("?agent=depot")] == ["9"]
+    assert [one["release"] for one in await site.releases("?agent=depot")] == ["9"]
 
 
-async def test_an_unknown_price_is_null(watched):
-    await watched.chat().talk(*[HEALTHY._replace(greeting=CLOCK, model="house-model")] * 3)
+async def test_an_unknown_price_is_null(site):
+    await talk(site.agent(), *[HEALTHY._replace(greeting=CLOCK, model="house-model")] * 3)
 
-    (release,) = await watched.releases()
+    (release,) = await site.releases()
 
     assert release["lost_tokens"] > 0
     assert release["lost_usd"] is release["cost_per_turn_usd"] is None

@@ -3,7 +3,8 @@
 from itertools import chain
 
 from prefixwatch._sinks.series import OTHER, Series
-from tests.monitoring.chats import CLOCK, HEALTHY, MODEL
+from tests.monitoring.builds import CLOCK, HEALTHY, MODEL, talk
+from tests.support.site import Site
 
 TURNS = ("turns", MODEL, "new")
 HOUR = 3600
@@ -74,44 +75,44 @@ def test_a_scraper_that_moves_to_another_address_sees_no_false_reset():
     assert shown(series, HOUR, "new address") == {"1": 3}
 
 
-async def test_prometheus_sees_the_first_bust_as_an_increase(watched):
-    await watched.chat().talk(*[HEALTHY.then("2", greeting=CLOCK)] * 2)
+async def test_prometheus_sees_the_first_bust_as_an_increase(site):
+    await talk(site.agent(), *[HEALTHY.then("2", greeting=CLOCK)] * 2)
 
-    assert await watched.counts("busts_total", "release") == {"2": 1}  # a person with curl gets the count at once
-    assert await watched.counts("busts_total", "release", as_prometheus=True) == {"2": 0}
-    assert await watched.counts("busts_total", "release", as_prometheus=True) == {"2": 1}
+    assert await site.counts("busts_total", "release") == {"2": 1}  # a person with curl gets the count at once
+    assert await site.counts("busts_total", "release", as_prometheus=True) == {"2": 0}
+    assert await site.counts("busts_total", "release", as_prometheus=True) == {"2": 1}
 
 
-async def test_releases_beyond_the_configured_number_are_counted_as_other(start_watched):
-    watched = await start_watched(metrics={"max_releases": 3})
+async def test_releases_beyond_the_configured_number_are_counted_as_other(provider, start_proxy):
+    site = Site(provider, await start_proxy(metrics={"max_releases": 3}))
     for number in range(10):
-        await watched.chat().say(HEALTHY.then(str(number)))
+        await talk(site.agent(), HEALTHY.then(str(number)))
 
-    assert await watched.counts("turns_total", "release") == {"7": 1, "8": 1, "9": 1, OTHER: 7}
+    assert await site.counts("turns_total", "release") == {"7": 1, "8": 1, "9": 1, OTHER: 7}
 
 
-async def test_a_release_has_at_most_sixteen_models(watched):
+async def test_a_release_has_at_most_sixteen_models(site):
     for number in range(20):
-        await watched.chat().say(HEALTHY._replace(model=f"model-{number}"))
+        await talk(site.agent(), HEALTHY._replace(model=f"model-{number}"))
 
-    models = await watched.counts("turns_total", "model")
+    models = await site.counts("turns_total", "model")
     assert (len(models), models[OTHER]) == (17, 4)
 
 
-async def test_models_that_nobody_answers_for_leave_room_for_a_real_one(start_watched):
-    watched = await start_watched(overrides=[{"model": "bogus-*", "limits": {"window_tokens": 10}}])
+async def test_models_that_nobody_answers_for_leave_room_for_a_real_one(provider, start_proxy):
+    site = Site(provider, await start_proxy(overrides=[{"model": "bogus-*", "limits": {"window_tokens": 10}}]))
     for number in range(20):
-        await watched.chat().say(HEALTHY._replace(model=f"bogus-{number}"))
-    await watched.chat().say(HEALTHY)
+        await talk(site.agent(), HEALTHY._replace(model=f"bogus-{number}"))
+    await talk(site.agent(), HEALTHY)
 
-    models = await watched.counts("turns_total", "model")
+    models = await site.counts("turns_total", "model")
     assert (models[MODEL], models[OTHER]) == (1, 12)
 
 
-async def test_odd_names_make_short_printable_labels(watched):
-    await watched.chat().say(HEALTHY._replace(agent='a"b\\c', release="r" * 500, model="m\n\ud800" * 500))
+async def test_odd_names_make_short_printable_labels(site):
+    await talk(site.agent(), HEALTHY._replace(agent='a"b\\c', release="r" * 500, model="m\n\ud800" * 500))
 
-    families = await watched.families()
+    families = await site.families()
     values = set(chain.from_iterable(one.labels.values() for family in families for one in family.samples))
     assert {'a"b\\c', "r" * 64} <= values
     assert all(len(value) <= 64 and value.isprintable() for value in values)

@@ -6,7 +6,7 @@ import pytest
 
 from prefixwatch import _proxy as proxy
 from prefixwatch._config import ANY_PORT
-from tests.page.traffic import Site
+from tests.support.site import Site
 
 TOKEN = "dummy:tökén"
 OPEN = ("/metrics", "/healthz", "/readyz")
@@ -43,29 +43,29 @@ async def test_on_loopback_only_its_own_names_are_answered(site):
         assert await statuses(site, OPEN + GUARDED + PARTICULAR, host=host) == {403}, host
 
 
-async def test_elsewhere_and_without_a_token_only_metrics_and_health_answer(elsewhere):
-    async with Site(admin=elsewhere) as site:
-        assert await statuses(site, OPEN, host="prefixwatch.example.com") == {200}
-        assert await statuses(site, GUARDED + PARTICULAR) == {403}
-        assert await statuses(site, GUARDED, authorization="Bearer ") == {403}
-        assert "set admin_token" in await (await site.get("/")).text()
+async def test_elsewhere_and_without_a_token_only_metrics_and_health_answer(provider, start_proxy, elsewhere):
+    site = Site(provider, await start_proxy(admin=elsewhere))
+    assert await statuses(site, OPEN, host="prefixwatch.example.com") == {200}
+    assert await statuses(site, GUARDED + PARTICULAR) == {403}
+    assert await statuses(site, GUARDED, authorization="Bearer ") == {403}
+    assert "set admin_token" in await (await site.get("/")).text()
 
 
-async def test_elsewhere_the_token_opens_the_page_and_the_api(elsewhere):
-    async with Site(admin=elsewhere, admin_token=TOKEN) as site:
-        assert await statuses(site, OPEN) == {200}
-        assert await statuses(site, GUARDED + PARTICULAR) == {401}
-        assert (await site.get("/")).headers["www-authenticate"].startswith("Basic ")
-        for right in (f"Bearer {TOKEN}", f"bearer {TOKEN}", basic(f"anyone:{TOKEN}"), basic(f":{TOKEN}")):
-            assert await statuses(site, GUARDED, authorization=right, host="prefixwatch.example.com") == {200}, right
-        for wrong in ("Bearer", "Bearer dummy", TOKEN, f"Digest {TOKEN}", f"Basic {TOKEN}", basic(TOKEN), "Basic ="):
-            assert await statuses(site, GUARDED, authorization=wrong) == {401}, wrong
+async def test_elsewhere_the_token_opens_the_page_and_the_api(provider, start_proxy, elsewhere):
+    site = Site(provider, await start_proxy(admin=elsewhere, admin_token=TOKEN))
+    assert await statuses(site, OPEN) == {200}
+    assert await statuses(site, GUARDED + PARTICULAR) == {401}
+    assert (await site.get("/")).headers["www-authenticate"].startswith("Basic ")
+    for right in (f"Bearer {TOKEN}", f"bearer {TOKEN}", basic(f"anyone:{TOKEN}"), basic(f":{TOKEN}")):
+        assert await statuses(site, GUARDED, authorization=right, host="prefixwatch.example.com") == {200}, right
+    for wrong in ("Bearer", "Bearer dummy", TOKEN, f"Digest {TOKEN}", f"Basic {TOKEN}", basic(TOKEN), "Basic ="):
+        assert await statuses(site, GUARDED, authorization=wrong) == {401}, wrong
 
 
-async def test_a_token_that_is_set_is_needed_on_loopback_too():
-    async with Site(admin_token=TOKEN) as site:
-        assert await statuses(site, GUARDED) == {401}
-        assert await statuses(site, GUARDED, authorization=f"Bearer {TOKEN}") == {200}
+async def test_a_token_that_is_set_is_needed_on_loopback_too(provider, start_proxy):
+    site = Site(provider, await start_proxy(admin_token=TOKEN))
+    assert await statuses(site, GUARDED) == {401}
+    assert await statuses(site, GUARDED, authorization=f"Bearer {TOKEN}") == {200}
 
 
 async def test_every_reply_forbids_inline_code_framing_and_caching(site):

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tests.page.traffic import HANDBOOK, Site, tool
+from tests.page.habits import tick
+from tests.support.agent import tool
 from tests.support.programs import free_port
+from tests.support.site import HANDBOOK, Site
 
 
 async def listed(site, query=""):
@@ -14,13 +16,13 @@ async def listed(site, query=""):
 
 
 async def test_a_turn_is_found_by_the_id_in_its_reply(site):
-    chat = site.chat()
-    await chat.tick(2)
+    chat = site.agent()
+    await tick(chat, 2)
 
-    turn = await site.api(f"turns/{chat.turn}")
+    turn = await site.api(f"turns/{chat.turn_id}")
 
     expected = {
-        "id": chat.turn,
+        "id": chat.turn_id,
         "conversation": chat.conversation,
         "agent": "helpdesk",
         "release": "1",
@@ -41,14 +43,14 @@ async def test_a_turn_is_found_by_the_id_in_its_reply(site):
 
 
 async def test_a_conversation_adds_up_its_turns_and_is_listed_with_the_same_figures(site):
-    chat = site.chat()
-    ids = await chat.steps(4)
-    await chat.tick(1)
+    chat = site.agent()
+    ids = [turn["id"] for turn in await chat.steps(4)]
+    await tick(chat, 1)
 
     conversation = await site.api(f"conversations/{chat.conversation}")
 
     turns = conversation["turns"]
-    assert turns == [await site.api(f"turns/{one}") for one in (*ids, chat.turn)]
+    assert turns == [await site.api(f"turns/{one}") for one in (*ids, chat.turn_id)]
     read, sent = (sum(turn["tokens"][name] for turn in turns) for name in ("cache_read", "input"))
     summary = {
         "id": chat.conversation,
@@ -56,7 +58,7 @@ async def test_a_conversation_adds_up_its_turns_and_is_listed_with_the_same_figu
         "release": "1",
         "model": "claude-sonnet-4-6",
         "last_seen": turns[-1]["time"],
-        "latest_turn": chat.turn,
+        "latest_turn": chat.turn_id,
         "stable_streak": 0,
         "hit_streak": 0,
         "family": chat.conversation,
@@ -82,10 +84,10 @@ async def test_what_is_not_known_is_null(site):
 
 
 async def test_conversations_are_listed_most_recent_first_paged_and_filtered(site):
-    chats = [site.chat("a", "1"), site.chat("a", "2"), site.chat("b", "1")]
+    chats = [site.agent("a", "1"), site.agent("a", "2"), site.agent("b", "1")]
     for chat in chats:
         await chat.step()
-    await chats[0].tick(1)
+    await tick(chats[0], 1)
     troubled, later, other = (chat.conversation for chat in chats)
 
     assert await listed(site) == [troubled, other, later]
@@ -109,8 +111,8 @@ async def test_a_bad_parameter_is_named(site):
 
 
 async def test_an_unknown_id_is_not_found(site):
-    chat = site.chat()
-    first, _ = await chat.steps(2)
+    chat = site.agent()
+    first, _ = [turn["id"] for turn in await chat.steps(2)]
     for path in ("turns/x", "turns/%ff%00", f"turns/>{first}", f"turns/{chat.conversation}", f"conversations/{first}"):
         reply = await site.get(f"/api/{path}")
         assert reply.status == 404
@@ -120,44 +122,44 @@ async def test_an_unknown_id_is_not_found(site):
 
 async def test_characters_that_do_not_show_are_spelled_out(site):
     awkward = "\x1b[2J\u202e\x00"
-    chat = site.chat(model=f"model{awkward}")
+    chat = site.agent(model=f"model{awkward}")
     await chat.step()
-    chat.system = awkward + HANDBOOK
+    chat.instructions = awkward + HANDBOOK
     chat.tools.append(tool(awkward))
     await chat.step()
 
-    for path in ("/", f"/conversations/{chat.conversation}", f"/turns/{chat.turn}"):
+    for path in ("/", f"/conversations/{chat.conversation}", f"/turns/{chat.turn_id}"):
         text = await (await site.get(path)).text()
         assert text.replace("\n", "").isprintable()
     assert r"<ins>\x1b[2J\u202e\x00</ins>" in text
 
 
 async def test_half_a_surrogate_pair_breaks_no_view(site):
-    chat = site.chat(model="model\ud800")
+    chat = site.agent(model="model\ud800")
     await chat.step()
-    chat.system = f"\ud800{HANDBOOK}"
+    chat.instructions = f"\ud800{HANDBOOK}"
     chat.tools.append(tool("\udfff"))
     await chat.step()
 
-    for path in (f"conversations/{chat.conversation}", f"turns/{chat.turn}"):
+    for path in (f"conversations/{chat.conversation}", f"turns/{chat.turn_id}"):
         assert {(await site.get(start + path)).status for start in ("/", "/api/")} == {200}
     assert (await site.get("/")).status == 200
 
 
-async def test_with_the_store_away_a_replica_still_knows_its_own_latest_turns():
-    async with Site(redis=f"redis://127.0.0.1:{free_port()}") as site:
-        turn = await site.chat().step()
-        assert (await site.api(f"turns/{turn}"))["notes"] == ["store_away"]
-        assert "The store did not answer in time." in await (await site.get(f"/turns/{turn}")).text()
-        reply = await site.get("/api/conversations")
-        assert reply.status == 503
-        assert "out of reach" in (await reply.json())["error"]
+async def test_with_the_store_away_a_replica_still_knows_its_own_latest_turns(provider, start_proxy):
+    site = Site(provider, await start_proxy(redis=f"redis://127.0.0.1:{free_port()}"))
+    turn = (await site.agent().step())["id"]
+    assert (await site.api(f"turns/{turn}"))["notes"] == ["store_away"]
+    assert "The store did not answer in time." in await (await site.get(f"/turns/{turn}")).text()
+    reply = await site.get("/api/conversations")
+    assert reply.status == 503
+    assert "out of reach" in (await reply.json())["error"]
 
 
 async def test_a_reader_who_hangs_up_loses_no_totals(site):
-    chat = site.chat()
+    chat = site.agent()
     await chat.step()
-    fleet, turn = site.proxy.watch.fleet, site.proxy.watch.recent[chat.turn]
+    fleet, turn = site.proxy.watch.fleet, site.proxy.watch.recent[chat.turn_id]
     for number in range(100):  # more than one batch of writes
         fleet.add(replace(turn, id=f"{number}-0"))
 
@@ -170,9 +172,9 @@ async def test_a_reader_who_hangs_up_loses_no_totals(site):
 
 
 async def test_a_release_is_found_behind_a_flood_of_other_names(site):
-    await site.chat("quiet", "7").tick(2)
+    await tick(site.agent("quiet", "7"), 2)
     for number in range(210):
-        await site.chat("noisy", str(number)).step()
+        await site.agent("noisy", str(number)).step()
 
     assert "1 bust in 2 turns" in await (await site.get("/?agent=quiet&release=7")).text()
     assert "1 bust in 212 turns" in await (await site.get("/")).text()

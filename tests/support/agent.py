@@ -2,10 +2,10 @@
 
 import copy
 import json
-import random
 from typing import NamedTuple
 
 from prefixwatch._text.tokens import count_tokens
+from tests.support.chance import chance, random_id
 from tests.support.wires import Call, Result, Said, Usage, User, call
 
 # Each is one token, with the space before it.
@@ -14,18 +14,21 @@ river stone market garden window paper winter letter engine forest bridge silver
 summer animal school travel number simple mountain family morning yellow coffee village story
 """
 _WORDS = _VOCABULARY.split()
-_random = random.Random(7)
 AS_BEFORE = object()
 
 
 def prose(tokens):
     """Text of this many tokens that no other call returns."""
-    return "The " + " ".join(_random.choices(_WORDS, k=tokens - 1))
+    return "The " + " ".join(chance.choices(_WORDS, k=tokens - 1))
 
 
-def tool(name):
+def tool(name, description=None):
     properties = {"path": {"type": "string"}, "limit": {"type": "integer"}}
-    return {"name": name, "description": prose(60), "parameters": {"type": "object", "properties": properties}}
+    return {
+        "name": name,
+        "description": description or prose(60),
+        "parameters": {"type": "object", "properties": properties},
+    }
 
 
 class Exchange(NamedTuple):
@@ -49,6 +52,7 @@ class Agent:
         self.history = []
         self.extra = {}  # more fields for the body
         self.rewrite = lambda body: None  # changes the body in place, last of all
+        self.turn_id = self.conversation = None  # as the proxy named them in the latest turn
         self._cached = 0
 
     def fork(self, **headers):
@@ -87,6 +91,7 @@ class Agent:
         reply = reply or Said(prose(30))
         self.last = self.exchange(reply, **options)
         turn = await self.via.deliver(self.last)
+        self.turn_id, self.conversation = turn.get("id"), turn.get("conversation")
         if turn["status"] == 200:
             self._cached = self.size()
             self.history.append(reply)
@@ -98,7 +103,7 @@ class Agent:
 
     async def read(self, text=None, **options):
         """Two turns: a question that makes the model call a tool, then the tool's result. Returns the second."""
-        await self.ask(reply=call(path=f"src/{_random.choice(_WORDS)}.py"))
+        await self.ask(reply=call(path=f"src/{chance.choice(_WORDS)}.py"))
         self.history.append(Result(self.history[-1], text or prose(300)))
         return await self.turn(**options)
 
@@ -106,6 +111,22 @@ class Agent:
         for _ in range(reads):
             turn = await self.read()
         return turn
+
+    async def step(self, result=None):
+        """One turn of a tool loop: the result of the call that is open, or else a question that leads to a call."""
+        if self.history and isinstance(self.history[-1], Call):
+            self.history.append(Result(self.history[-1], result or prose(20)))
+            return await self.turn()
+        return await self.ask(reply=call(self.tools[0]["name"], order=random_id()))
+
+    async def steps(self, count, result=None):
+        return [await self.step(result) for _ in range(count)]
+
+    async def compact(self):
+        """Two turns: the model writes a summary, then the summary takes the history's place. Returns the second."""
+        await self.ask("Summarise this conversation.", summary := Said(prose(30)))
+        self.history[:] = [User(f"What happened so far:\n{summary.text}"), Said("Noted.")]
+        return await self.step()
 
     def edit(self, at, text):
         self.history[at] = self.history[at]._replace(text=text)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import cycle, islice
 
 import pytest
 
@@ -19,7 +19,8 @@ _INSTALL = {
     "chromium": "apt-get install chromium",
     "docker-compose": "micromamba install -c conda-forge docker-compose",
 }
-_ports = count(os.getpid() * 499)
+# These are below the range that the system hands out, so that no connection takes a port before its server starts.
+_FIRST_PORT, _END_OF_PORTS, _PORTS_IN_A_BLOCK = 20_000, 32_000, 200
 PATIENCE_SECONDS = 60  # how long a test waits for something that must happen; never a claim about speed
 
 
@@ -31,12 +32,26 @@ def need(program):
     return give_up(f"{program} is missing: {_INSTALL[program]}")
 
 
+def _own_ports():
+    """The ports of a block that no other test process uses. A UDP socket on its first port holds the claim."""
+    for first in range(_FIRST_PORT, _END_OF_PORTS, _PORTS_IN_A_BLOCK):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            try:
+                claim.bind(("127.0.0.1", first))
+            except OSError:
+                continue
+            yield from cycle(range(first, first + _PORTS_IN_A_BLOCK))
+    pytest.fail("every block of ports is taken")
+
+
+_ports = _own_ports()
+
+
 def free_port():
-    """Below the range that the system hands out, so that no connection takes it before its server starts."""
-    while True:
-        port = 20_000 + next(_ports) % 12_000
+    for port in islice(_ports, _PORTS_IN_A_BLOCK):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    return pytest.fail("no port is free")
 
 
 def eventually(condition, seconds=PATIENCE_SECONDS):

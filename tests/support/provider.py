@@ -1,6 +1,7 @@
 """An upstream that answers as it is told, and remembers what it got. It has a thread of its own."""
 
 import asyncio
+import json
 import socket
 import threading
 from itertools import count
@@ -8,6 +9,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 from multidict import CIMultiDictProxy
+
+from prefixwatch._demo.provider import PromptCache
 
 
 class Received(NamedTuple):
@@ -66,3 +69,19 @@ class Provider:
     def __exit__(self, *_):
         self._stop()
         self._thread.join()
+
+
+class CachingProvider(Provider):
+    """Gives the scripted Anthropic replies the usage that a simulated prompt cache works out from the request."""
+
+    def __init__(self):
+        super().__init__()
+        self._cache = PromptCache()
+
+    async def _scripted(self, request):
+        script = self._scripts.get(request.headers.get("x-script"))
+        if script is None or script["status"] != 200:
+            return await super()._scripted(request)
+        reply = json.loads(script["body"])
+        reply["usage"] = self._cache.process(await request.json()) | {"output_tokens": reply["usage"]["output_tokens"]}
+        return web.json_response(reply)

@@ -40,19 +40,19 @@ class RedisServer(ExitStack):
 
 
 class Served(ExitStack):
-    """`prefixwatch serve` on free ports. `settings` are environment variables without their prefix."""
+    """`prefixwatch serve` on free ports. Its `output` is all that it prints, apart from what goes to `stdout`."""
 
-    def __init__(self, folder, *flags, **settings):
+    def __init__(self, folder, settings, flags, stdout):
         super().__init__()
         self.port, admin_port = free_port(), free_port()
         self.url, self.admin_url = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{admin_port}"
         self._output = folder / f"prefixwatch-{self.port}.log"
         ports = ("--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{admin_port}")
-        variables = os.environ | {f"PREFIXWATCH_{name.upper()}": str(value) for name, value in settings.items()}
+        variables = os.environ | dict(_as_variables(settings))
         with self._output.open("wb") as output:
             command = (*PREFIXWATCH, "serve", *ports, *flags)
             self.process = self.enter_context(
-                started(*command, port=self.port, env=variables, stdout=output, stderr=output)
+                started(*command, port=self.port, env=variables, stdout=stdout or output, stderr=output)
             )
         eventually(lambda: "prefixwatch is running" in self.output)
 
@@ -78,6 +78,14 @@ class Served(ExitStack):
 
     def metric(self, name, **labels):
         return metric(self.get("/metrics"), name, **labels)
+
+
+def _as_variables(settings, prefix="PREFIXWATCH_"):
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _as_variables(value, f"{prefix}{name.upper()}__")
+        elif value is not None:
+            yield prefix + name.upper(), json.dumps(value) if isinstance(value, list) else str(value)
 
 
 def metric(exposition, name, **labels):

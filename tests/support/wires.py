@@ -1,8 +1,9 @@
 """One conversation, written in each of the four dialects. It shares no code with the product's readers."""
 
 import json
-import secrets
 from typing import NamedTuple
+
+from tests.support.chance import random_id
 
 
 class User(NamedTuple):
@@ -33,7 +34,7 @@ class Usage(NamedTuple):
 
 
 def call(name="read_file", **arguments):
-    return Call(name, arguments, f"call_{secrets.token_hex(12)}")
+    return Call(name, arguments, f"call_{random_id()}")
 
 
 def halves(text):
@@ -137,7 +138,7 @@ class Responses:
     def reply(self, entry, usage):
         details = {} if usage.read is None else {"input_tokens_details": {"cached_tokens": usage.read}}
         return {
-            "id": f"resp_{secrets.token_hex(12)}",
+            "id": f"resp_{random_id()}",
             "object": "response",
             "output": [self.message(entry)],
             "usage": {"input_tokens": usage.input, "output_tokens": usage.output, **details},
@@ -217,6 +218,12 @@ class Anthropic:
             {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": whole["usage"]},
             {"type": "message_stop"},
         )
+
+
+def drop_markers(body):
+    """Takes the cache markers out of an Anthropic body."""
+    for block in (body["system"][-1], body["messages"][-1]["content"][-1]):
+        del block["cache_control"]
 
 
 class Gemini:

@@ -5,8 +5,9 @@ from urllib.parse import urlsplit
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from tests.page.traffic import Site
 from tests.support.programs import PATIENCE_SECONDS, need
+from tests.support.proxies import Proxies
+from tests.support.site import PATIENT_STORE, Site
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
@@ -27,9 +28,15 @@ async def browser():
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def site():
-    async with Site() as started:
-        yield started
+async def start_proxy(provider, tmp_path):
+    """This and `site` are the usual fixtures, on the event loop that the browser lives on."""
+    async with Proxies(provider, tmp_path) as proxies:
+        yield proxies.start
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def site(provider, start_proxy):
+    return Site(provider, await start_proxy(store=PATIENT_STORE))
 
 
 @pytest_asyncio.fixture(loop_scope="module")

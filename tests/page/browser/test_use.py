@@ -6,8 +6,10 @@ from urllib.parse import urlencode
 import pytest
 from playwright.async_api import expect
 
-from tests.page.traffic import HANDBOOK, Site, tool
+from tests.page.habits import tick
+from tests.support.agent import tool
 from tests.support.programs import eventually
+from tests.support.site import HANDBOOK, PATIENT_STORE, Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 CLOCK = "A clock, id or counter in the instructions"
@@ -18,16 +20,22 @@ async def refresh(page):
     await page.clock.fast_forward(3000)
 
 
+async def flush(site):
+    """A replica writes its totals to Redis before it reads them, so asking each one makes them all visible."""
+    for proxy in site.proxies:
+        await Site(site.provider, proxy).releases()
+
+
 async def test_markup_in_a_prompt_a_tool_or_a_name_stays_text(page, site):
     def markup(source):
         return f"\"'`><img src=/{source} onerror=alert(1)><script>{{{{7*7}}}}"
 
     agent, release, name, prompt = map(markup, ("agent", "release", "tool", "prompt"))
-    await site.chat(agent, "plain").step()
-    chat = site.chat(agent, release, model=markup("model"))
-    chat.tools.append(tool(name) | {"description": "A large tool. " * 400})
+    await site.agent(agent, "plain").step()
+    chat = site.agent(agent, release, model=markup("model"))
+    chat.tools.append(tool(name, "A large tool. " * 400))
     await chat.step()
-    chat.system = prompt + HANDBOOK
+    chat.instructions = prompt + HANDBOOK
     chat.tools.reverse()
     await chat.step()
     views = {
@@ -35,7 +43,7 @@ async def test_markup_in_a_prompt_a_tool_or_a_name_stays_text(page, site):
         f"/?{urlencode({'agent': agent, 'release': release})}": [agent, release, name],
         f"/?{urlencode({'agent': markup('query')})}": [markup("query")],
         f"/conversations/{chat.conversation}": [agent, markup("model")],
-        f"/turns/{chat.turn}": [agent, name, prompt],
+        f"/turns/{chat.turn_id}": [agent, name, prompt],
     }
 
     for path, texts in views.items():
@@ -46,7 +54,7 @@ async def test_markup_in_a_prompt_a_tool_or_a_name_stays_text(page, site):
         assert await page.locator("body script, [onerror], img:not(.brand img)").count() == 0
 
     await page.goto(site.url)
-    await site.chat(markup("late")).step()
+    await site.agent(markup("late")).step()
     await refresh(page)
     await expect(page.locator("#conversations")).to_contain_text(markup("late"))
     assert await page.locator("main img, main script").count() == 0
@@ -66,7 +74,7 @@ async def test_the_policy_would_stop_a_script_that_got_in(browser, site):
 
 
 async def test_the_keyboard_alone_reaches_a_diff(page, site):
-    await site.chat().tick(2)
+    await tick(site.agent(), 2)
     await page.goto(site.url)
     focused = page.locator(":focus")
 
@@ -93,14 +101,14 @@ async def test_no_view_scrolls_sideways_even_with_long_names(page, site):
 
     assert await overflow("/") == {}
     agent, release = "W" * 80, "8" * 80
-    await site.chat(agent, "0" * 80).step()
-    chat = site.chat(agent, release, model="m" * 200)
+    await site.agent(agent, "0" * 80).step()
+    chat = site.agent(agent, release, model="m" * 200)
     chat.tools.append(tool("t" * 200))
-    await chat.tick(2)
-    await chat.copy(x_claude_code_agent_id="searcher").step()
+    await tick(chat, 2)
+    await chat.fork(x_claude_code_agent_id="searcher").step()
     chat.tools.reverse()
-    await chat.step("word " * 40_000)
-    paths = ("/", f"/?agent={agent}&release={release}", f"/conversations/{chat.conversation}", f"/turns/{chat.turn}")
+    await chat.ask("word " * 40_000)
+    paths = ("/", f"/?agent={agent}&release={release}", f"/conversations/{chat.conversation}", f"/turns/{chat.turn_id}")
     for path in (*paths, "/turns/gone"):
         assert await overflow(path) == {}, path
 
@@ -121,7 +129,7 @@ async def test_the_welcome_says_where_to_point_an_agent_and_gives_way_to_its_tra
     await page.goto(site.url)
     await expect(page.locator("pre")).to_contain_text(f"export ANTHROPIC_BASE_URL={site.proxy.url}")
 
-    await site.chat().tick(2)
+    await tick(site.agent(), 2)
     await refresh(page)
 
     await expect(page.locator(".problems h3")).to_have_text(CLOCK)
@@ -129,7 +137,7 @@ async def test_the_welcome_says_where_to_point_an_agent_and_gives_way_to_its_tra
 
 
 async def test_an_update_leaves_focus_and_scrolling_alone(page, site):
-    chats = [site.chat() for _ in range(20)]
+    chats = [site.agent() for _ in range(20)]
     for chat in chats:
         await chat.step()
     await page.goto(site.url)
@@ -139,7 +147,7 @@ async def test_an_update_leaves_focus_and_scrolling_alone(page, site):
     top = (await link.bounding_box())["y"]
     assert await page.evaluate("scrollY") > 0
 
-    await chats[10].tick(1)  # a problem appears above, and the rows change places
+    await tick(chats[10], 1)  # a problem appears above, and the rows change places
     await refresh(page)
     await expect(page.locator(".problems h3")).to_have_count(1)
     assert (await link.bounding_box())["y"] == pytest.approx(top, abs=2)
@@ -153,7 +161,7 @@ async def test_an_update_leaves_focus_and_scrolling_alone(page, site):
 
 
 async def test_updates_can_be_paused(page, site):
-    chat = site.chat()
+    chat = site.agent()
     await chat.step()
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
     await page.get_by_role("button", name="Live").click()
@@ -169,11 +177,11 @@ async def test_updates_can_be_paused(page, site):
 
 
 async def test_conversations_are_paged_and_filtered(page, site):
-    troubled = site.chat("billing", "2")
-    await troubled.tick(2)
-    await site.chat("billing", "1").step()
+    troubled = site.agent("billing", "2")
+    await tick(troubled, 2)
+    await site.agent("billing", "1").step()
     for _ in range(26):
-        await site.chat().step()
+        await site.agent().step()
     rows = page.locator("#conversations tbody tr")
     await page.goto(site.url)
     await expect(rows).to_have_count(25)
@@ -193,14 +201,13 @@ async def test_conversations_are_paged_and_filtered(page, site):
     await expect(page.locator("#conversations")).to_contain_text("No conversation matches.")
 
 
-async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(page, redis_server, serve):
-    reader = serve("--redis", redis_server.url)  # a process that relays nothing
-    async with Site(redis=redis_server.url) as one, Site(redis=redis_server.url) as other:
-        chat = one.chat()
-        await chat.tick(1)
-        chat.url = other.proxy.url
-        await chat.tick(1)
-        await other.chat("billing").steps(2)
+async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(page, provider, redis_server, start_proxy):
+    settings = {"redis": redis_server.url, "store": PATIENT_STORE}
+    reader = await start_proxy(process=True, redis=redis_server.url)  # a process that relays nothing
+    replicas = Site(provider, await start_proxy(**settings), await start_proxy(**settings))
+    await tick(replicas.agent(), 2)
+    await replicas.agent("billing").steps(2)
+    await flush(replicas)
 
     await page.goto(reader.admin_url)
     await expect(page.locator(".headline")).to_contain_text("1 bust in 4 turns")
@@ -218,8 +225,9 @@ async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(pag
     redis_server.process.wait()
     redis_server.start()
     eventually(lambda: reader.api("conversations"))
-    async with Site(redis=redis_server.url) as one:
-        await one.chat().step()
+    newcomer = Site(provider, await start_proxy(**settings))
+    await newcomer.agent().step()
+    await flush(newcomer)
     await refresh(page)
     await expect(page.locator(".headline")).to_contain_text("0 busts in 1 turn")
     await expect(page.locator("#live")).to_have_text("Live")

@@ -7,7 +7,10 @@ import pytest
 from playwright.async_api import expect
 
 from prefixwatch._demo.provider import PromptCache
-from tests.page.traffic import HANDBOOK, tool
+from tests.page.habits import tick
+from tests.support.agent import tool
+from tests.support.site import HANDBOOK
+from tests.support.wires import drop_markers
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 LOG = "\n".join(f"Scan {number} is on schedule." for number in range(60))
@@ -27,8 +30,8 @@ async def bars_of(page):
 
 
 async def test_two_clicks_lead_from_the_overview_to_the_changed_characters(page, site):
-    chat = site.chat()
-    await chat.tick(4)
+    chat = site.agent()
+    await tick(chat, 4)
     await page.goto(site.url)
 
     await page.get_by_role("link", name=chat.conversation).click()
@@ -43,11 +46,11 @@ async def test_two_clicks_lead_from_the_overview_to_the_changed_characters(page,
 async def test_one_clock_is_one_problem_and_one_click_from_its_diff(page, site):
     for release in ("1", "2"):
         for number in range(3):
-            chat = site.chat(release=release)
+            chat = site.agent(release=release)
             for minute in range(2):
-                chat.system = f"The time is {release}{number}:0{minute}. {HANDBOOK}"
+                chat.instructions = f"The time is {release}{number}:0{minute}. {HANDBOOK}"
                 await chat.step()
-    cheap = site.chat("other")
+    cheap = site.agent("other")
     await cheap.step()
     cheap.tools.reverse()
     await cheap.step()
@@ -64,10 +67,10 @@ async def test_one_clock_is_one_problem_and_one_click_from_its_diff(page, site):
 
 async def test_an_alerts_link_lands_on_its_release_beside_the_one_before(page, site):
     agent = "shop & co/eu"
-    await site.chat(agent, "1.0+a").steps(2)
-    await site.chat(agent, "1.1+b").tick(2)
-    await site.chat(agent, "1.2").steps(2)
-    await site.chat("other", "1.1+b").steps(2)
+    await site.agent(agent, "1.0+a").steps(2)
+    await tick(site.agent(agent, "1.1+b"), 2)
+    await site.agent(agent, "1.2").steps(2)
+    await site.agent("other", "1.1+b").steps(2)
 
     await page.goto(f"{site.url}/?{urlencode({'agent': agent, 'release': '1.1+b'})}")
 
@@ -83,9 +86,10 @@ async def test_an_alerts_link_lands_on_its_release_beside_the_one_before(page, s
 
 
 async def test_a_healthy_conversation_is_a_staircase_and_a_bust_is_hatched(page, site):
-    chat = site.chat()
-    await chat.steps(4, LOG)
-    await chat.tick(1)
+    chat = site.agent()
+    for _ in range(4):
+        await chat.ask(LOG)
+    await tick(chat, 1)
     await chat.step("word " * 40_000)  # refused, and far longer than the rest
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
 
@@ -102,17 +106,17 @@ async def test_a_healthy_conversation_is_a_staircase_and_a_bust_is_hatched(page,
 
 
 async def test_the_map_marks_sub_agents_forks_and_compactions(page, site):
-    chat = site.chat().copy(x_claude_code_session_id="main")
-    first, second = await chat.steps(2, LOG)
-    searcher = chat.copy(x_claude_code_agent_id="searcher")
-    searcher.system, searcher.tools, searcher.messages = "Search the code.", [tool("grep")], []
+    chat = site.agent().fork(x_claude_code_session_id="main")
+    first, second = [turn["id"] for turn in await chat.steps(2, LOG)]
+    searcher = chat.fork(x_claude_code_agent_id="searcher")
+    searcher.instructions, searcher.tools, searcher.history = "Search the code.", [tool("grep")], []
     await searcher.step()
-    *_, fourth = await chat.steps(2, LOG)
-    branch = chat.copy(x_claude_code_session_id="branch")
-    await branch.step("And in a session of its own?")
-    del chat.messages[4:]
-    rollback, _ = await chat.steps(2, "Try another way.")
-    compaction = await chat.compact()
+    *_, fourth = [turn["id"] for turn in await chat.steps(2, LOG)]
+    branch = chat.fork(x_claude_code_session_id="branch")
+    await branch.ask("And in a session of its own?")
+    del chat.history[4:]
+    rollback, _ = [turn["id"] for turn in await chat.steps(2)]
+    compaction = (await chat.compact())["id"]
 
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
 
@@ -126,10 +130,10 @@ async def test_the_map_marks_sub_agents_forks_and_compactions(page, site):
 
 
 async def test_a_long_conversation_shows_an_early_bust_in_its_outline(page, site):
-    chat = site.chat()
+    chat = site.agent()
     await chat.steps(2)
-    await chat.tick(1)
-    bust = chat.turn
+    await tick(chat, 1)
+    bust = chat.turn_id
     await chat.steps(102)
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
     await expect(page.locator(".pager")).to_contain_text("Turns 6 to 105 of 105")
@@ -142,14 +146,14 @@ async def test_a_long_conversation_shows_an_early_bust_in_its_outline(page, site
 
 
 async def test_a_turn_sets_the_prediction_beside_the_report_and_shows_its_window(page, site):
-    chat = site.chat()
-    chat.marker = {}
+    chat = site.agent()
+    chat.rewrite = drop_markers
     await chat.step()
     await chat.step(LOG)
-    turn = await site.api(f"turns/{chat.turn}")
+    turn = await site.api(f"turns/{chat.turn_id}")
     tokens = turn["tokens"]
 
-    await page.goto(f"{site.url}/turns/{chat.turn}")
+    await page.goto(f"{site.url}/turns/{chat.turn_id}")
 
     await expect(page.locator(".alarm h2")).to_have_text("No marker asks for caching")
     await expect(page.locator(".fix")).to_have_text(f"Fix {turn['fix']}")
@@ -162,12 +166,12 @@ async def test_a_turn_sets_the_prediction_beside_the_report_and_shows_its_window
 
 
 async def test_what_is_not_known_is_not_shown_as_zero(page, site):
-    unreadable = await site.send_unreadable()
+    unreadable = (await site.send_unreadable())["id"]
     await page.goto(f"{site.url}/conversations/{unreadable.partition('-')[0]}")
     await expect(page.locator(".headline dt + dd")).to_have_text(["unknown"] * 3)
     await expect(page.locator(".map li")).to_contain_text("unknown unknown")
 
-    await site.chat("homemade", model="an-unlisted-model").tick(2)
+    await tick(site.agent("homemade", model="an-unlisted-model"), 2)
     await page.goto(f"{site.url}/?agent=homemade")
     await expect(tile(page, "Money lost")).to_have_text("unknown")
     await expect(page.locator(".problems .cost")).to_contain_text("tokens lost, price unknown")
@@ -177,8 +181,8 @@ async def test_what_is_not_known_is_not_shown_as_zero(page, site):
 async def test_without_cache_figures_nothing_is_drawn_as_reused_or_lost(page, site, monkeypatch):
     process = PromptCache.process
     monkeypatch.setattr(PromptCache, "process", lambda *call: {"input_tokens": sum(process(*call).values())})
-    chat = site.chat()
-    chat.marker = {}
+    chat = site.agent()
+    chat.rewrite = drop_markers
     await chat.steps(3, LOG)
 
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
