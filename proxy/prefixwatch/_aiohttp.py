@@ -4,12 +4,18 @@ Such names can change in any release, so pyproject.toml allows only the versions
 install it, list it in both places, and run the tests.
 """
 
+import math
+import re
 from collections.abc import Callable
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import aiohttp
 from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandler, ZLibDecompressor, ZSTDDecompressor
+from aiohttp.connector import Connection
 from aiohttp.http_exceptions import HttpProcessingError
 
 TESTED_VERSIONS = ("3.14.5",)
@@ -17,6 +23,8 @@ TESTED_VERSIONS = ("3.14.5",)
 MalformedRequest = HttpProcessingError
 
 _WRITE_BYTES = 1 << 20
+_KEEP_ALIVE_TIMEOUT = re.compile(r'(?:^|[\s,;])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+_KEEP_ALIVE_MARGIN_SECONDS = 1  # The server's timer starts before ours, and a request takes time to reach it.
 _DECOMPRESSORS: dict[str, Callable[[], DecompressionBaseHandler]] = {
     "gzip": lambda: ZLibDecompressor("gzip"),
     "deflate": ZLibDecompressor,
@@ -65,3 +73,32 @@ class SentOnce(aiohttp.Payload):
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("the body is only ever sent")
+
+
+# When each pooled connection expires, if its server has said. The key is the connection's protocol object.
+_expiries: WeakKeyDictionary[object, float] = WeakKeyDictionary()
+
+
+class KeepAliveResponse(aiohttp.ClientResponse):
+    """Notes the `Keep-Alive: timeout=N` that a server announces, for `KeepAliveConnector`."""
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol  # A short reply has already released its connection when `start` returns.
+        await super().start(connection)
+        if "keep-alive" in self.headers and (
+            announced := _KEEP_ALIVE_TIMEOUT.search(",".join(self.headers.getall("keep-alive")))
+        ):
+            seconds = float(announced[1]) - _KEEP_ALIVE_MARGIN_SECONDS
+            self.content.on_eof(lambda: _expiries.update({protocol: monotonic() + seconds}))
+        return self
+
+
+class KeepAliveConnector(aiohttp.TCPConnector):
+    """Does not reuse a connection that its server may be closing. aiohttp has only one timeout for the whole pool."""
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        while True:
+            connection = await super().connect(*args, **kwargs)
+            if monotonic() < _expiries.pop(connection.protocol, math.inf):
+                return connection
+            connection.close()

@@ -1,7 +1,8 @@
-"""The client side of the relay: it adds nothing to a request, and holds on to no body."""
+"""The client side of the relay: it sends each request once, and adds nothing to it."""
 
 import asyncio
 import re
+import socket
 import ssl
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from prefixwatch._aiohttp import SentOnce, bytes_received
+from prefixwatch._aiohttp import KeepAliveConnector, KeepAliveResponse, SentOnce, bytes_received
 from prefixwatch._config import Network, Route, SetupError
 
 MAX_HEADER_BYTES = 65_536
@@ -20,12 +21,19 @@ _HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization"),
     *("te", "trailer", "transfer-encoding", "upgrade"),
 )
-_LOOK_SECONDS = 3
+_POLL_SECONDS = 3
+# A model can think in silence for minutes. Probes stop a NAT from forgetting the connection, and find a dead peer
+# within 90 seconds. macOS calls the idle time TCP_KEEPALIVE.
+_TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> CIMultiDict[str]:
-    """aiohttp keeps a repeated header only if its name is spelled alike, and raises on a control character."""
+    """The headers that a proxy passes on.
+
+    Repeats of a name get the same spelling, or aiohttp would keep only one. A value with a control character is
+    dropped, or aiohttp would raise.
+    """
     named = (name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(","))
     dropped, spelling = {*_HOP_BY_HOP, *named, *without}, dict[str, str]()
     return CIMultiDict(
@@ -42,7 +50,8 @@ class Upstreams:
         self._idle_seconds = network.idle_seconds
         self._for_uploads = aiohttp.ClientTimeout(connect=network.connect_seconds, sock_read=network.idle_seconds)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=_tls(network)),
+            connector=KeepAliveConnector(limit=0, ssl=_tls(network), socket_factory=_socket_with_keepalive),
+            response_class=KeepAliveResponse,
             timeout=aiohttp.ClientTimeout(connect=network.connect_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -72,24 +81,25 @@ class Upstreams:
 
     @contextmanager
     def ending_on_silence(self, reply: aiohttp.ClientResponse, held_back: Callable[[], bool]) -> Iterator[None]:
-        """Look now and then whether anything came. aiohttp's read timeout sets a new timer for every chunk.
+        """Make reading the reply raise `TimeoutError` once the upstream has sent nothing for the idle timeout.
 
-        While `held_back`, a slow client is the reason for the silence.
+        This polls, because aiohttp's read timeout sets a new timer for every chunk. Time does not count while
+        `held_back` is true, since it is then a slow client that keeps the upstream from sending.
         """
         loop, source = asyncio.get_running_loop(), reply.content
-        step = min(_LOOK_SECONDS, self._idle_seconds / 4)
+        step = min(_POLL_SECONDS, self._idle_seconds / 4)
         timer: asyncio.TimerHandle
 
-        def look(seen: int, silent: float) -> None:
+        def poll(seen: int, silent: float) -> None:
             nonlocal timer
             silent = silent + step if bytes_received(source) == seen and not held_back() else 0
-            # On broken framing aiohttp closes the connection, and leaves its reader waiting.
+            # On malformed chunking aiohttp closes the connection, and leaves its reader waiting.
             broken = silent and reply.connection and reply.connection.closed
             if (broken or silent >= self._idle_seconds) and not source.is_eof():
                 source.set_exception(TimeoutError())
-            timer = loop.call_later(step, look, bytes_received(source), silent)
+            timer = loop.call_later(step, poll, bytes_received(source), silent)
 
-        timer = loop.call_later(step, look, bytes_received(source), 0)
+        timer = loop.call_later(step, poll, bytes_received(source), 0)
         try:
             yield
         finally:
@@ -97,6 +107,16 @@ class Upstreams:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _TCP_KEEPALIVE.items():
+        with suppress(AttributeError, OSError):  # Not every platform has every option.
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def _proxy_for(url: URL) -> str | None:
@@ -111,7 +131,7 @@ def _proxy_for(url: URL) -> str | None:
 
 
 def _tls(network: Network) -> ssl.SSLContext:
-    context = ssl.create_default_context()  # honours SSL_CERT_FILE
+    context = ssl.create_default_context()  # This honours SSL_CERT_FILE.
     if network.ca_bundle:
         try:
             context.load_verify_locations(network.ca_bundle)
