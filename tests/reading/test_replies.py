@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from prefixwatch._wire.dialects import dialect_of
 from prefixwatch._wire.stream import MAX_PENDING_BYTES, ReplyReader
-from tests.support.wires import ANTHROPIC, CHAT, RESPONSES, Call, Said, Usage, sse
+from tests.support.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Said, Usage, sse
 
 USAGE = Usage(input=2000, read=1500, output=7)
 REPLIES = [Said("naïve 世界 🙂\n\ndata: [DONE] message_stop"), Call("read_file", {"path": "世界.py"}, "call_1")]
@@ -83,3 +83,41 @@ def test_the_final_split_of_the_usage_wins():
 def test_vendors_own_cache_figures_are_read(figures):
     usage = read(CHAT, sse({"choices": [], **figures}))[1]
     assert (usage.input, usage.cache_read) == (100, 64)
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/plain", ""])
+def test_a_mislabelled_stream_is_read_at_its_end(wire, content_type):
+    stream = wire.stream(Said("Hello."), USAGE)
+    assert read(wire, stream, content_type=content_type)[:3] == read(wire, stream)[:3]
+
+
+def test_a_json_array_reads_as_its_events_do():
+    stream = GEMINI.stream(Said("Hello there."), USAGE)
+    events = [line.removeprefix(b"data:") for line in stream.splitlines() if line]
+    array = b" [%b]" % b",\r\n".join([b"null", *events])
+    assert read(GEMINI, array, content_type="application/json")[:3] == read(GEMINI, stream)[:3]
+
+
+@pytest.mark.parametrize(
+    ("content_type", "framed"),
+    [("text/event-stream", b"data:%b\n\n"), ("application/json", b"%b"), ("application/json", b"[%b]")],
+    ids=["events", "body", "array"],
+)
+def test_half_a_surrogate_pair_does_not_lose_a_reply_in_any_framing(content_type, framed):
+    payload = json.dumps(GEMINI.reply(Said("Hello."), USAGE)).encode().replace(b"Hello.", rb"Hello \ud83d")
+    blocks, usage, complete, _ = read(GEMINI, framed % payload, content_type=content_type)
+    assert (len(blocks), usage.input, complete) == (1, 2000, True)
+
+
+def test_an_event_may_span_data_lines_among_other_fields():
+    event = b': ping\nid: 1\ndata: {"choices": [],\ndata:"usage": {"prompt_tokens": 100}}\n\n'
+    assert read(CHAT, event)[1].input == 100
+
+
+@pytest.mark.parametrize("content_type", ["text/event-stream", "application/json"])
+@pytest.mark.parametrize("start", [b"{", b'{"error"'], ids=["plain", "after an end marker"])
+def test_no_framing_buffers_more_than_the_bound(content_type, start):
+    reader = reader_for(CHAT, content_type)
+    for chunk in (start, *[b"x" * 2**20] * (MAX_PENDING_BYTES // 2**20 + 1)):
+        reader.feed(chunk)
+        assert reader.pending <= MAX_PENDING_BYTES

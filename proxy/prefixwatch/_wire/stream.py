@@ -1,35 +1,29 @@
-"""Reading a copy of a reply as it passes, in whatever pieces it comes."""
-
-import re
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
-import msgspec
+"""Reading a copy of a reply as it passes, in whatever chunks it arrives."""
 
 from prefixwatch._model.reply import Reply
 from prefixwatch._wire.dialects.base import ReplyParser
-from prefixwatch._wire.values import without_lone_surrogates
+from prefixwatch._wire.framing import framing_of
 
-MAX_PENDING_BYTES = 32 << 20  # of one event, or of a reply that is not a stream
+MAX_PENDING_BYTES = 32 << 20  # This bounds one event, or a whole reply that is not a stream.
 _BATCH_BYTES = 16_384
-_OVERLAP = 24  # the sign that the end is near may be split between two chunks
-_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
+_OVERLAP = 24  # An end marker may be split between two chunks, so the search starts this far into the previous one.
 
 
 class ReplyReader:
-    """Most chunks are only searched for the end and set aside, which keeps the cost of an event near a bare relay's."""
+    """Buffers a reply and parses it in batches, which keeps the cost of an event near a bare relay's.
+
+    Once one of the parser's end markers has been seen, events are parsed as they arrive, so the last is known at once.
+    """
 
     def __init__(self, parser: ReplyParser, content_type: str) -> None:
-        self._parser = parser
-        self._streamed = "event-stream" in content_type
+        self._parser, self._framing = parser, framing_of(content_type)
         self._pending = bytearray()
-        self._parse_at = _BATCH_BYTES
-        self._near_end = False
+        self._parse_at = _BATCH_BYTES  # This is 0 once the end is near.
         self._too_large = False
 
     @property
     def pending(self) -> int:
+        """The number of bytes that are buffered and not yet parsed."""
         return len(self._pending)
 
     def feed(self, chunk: bytes) -> bool:
@@ -38,43 +32,27 @@ class ReplyReader:
             return False
         pending, fresh = self._pending, -len(chunk) - _OVERLAP
         pending += chunk
-        if self._streamed:
-            for sign in self._parser.near_end:
-                if pending.find(sign, fresh) >= 0:
-                    self._near_end = True
-            if self._near_end or len(pending) >= self._parse_at:
-                self._parse_events(fresh if self._parse_at == 0 else 0)
-        if len(self._pending) > MAX_PENDING_BYTES:
-            self._too_large, self._pending = True, bytearray()
+        if not self._parse_at:
+            self._parse_complete_frames(fresh)
+            return self._parser.ended
+        for marker in self._parser.end_markers:
+            if pending.find(marker, fresh) >= 0:
+                self._parse_at = 0
+        if len(pending) >= self._parse_at:
+            self._parse_complete_frames(0)
         return self._parser.ended
 
-    def _parse_events(self, searched: int) -> None:
-        """Parse every event that its blank line has completed. None ends before `searched`."""
-        end = max(self._pending.rfind(b"\n\n", searched), self._pending.rfind(b"\n\r\n", searched))
-        if end >= 0:
-            self._take(bytes(self._pending[:end]))
-            del self._pending[:end]
-        self._parse_at = 0 if self._near_end else 2 * len(self._pending) + _BATCH_BYTES
-
-    def _take(self, events: bytes) -> None:
-        for event in events.replace(b"\r\n", b"\n").split(b"\n\n"):
-            if lines := _DATA.findall(event):
-                _parse(self._parser.event, b"\n".join(lines))
+    def _parse_complete_frames(self, start: int) -> None:
+        pending = self._pending
+        if size := self._framing.complete_bytes(pending, start):
+            self._framing.deliver(bytes(pending[:size]), self._parser)
+            del pending[:size]
+        if len(pending) > MAX_PENDING_BYTES:
+            self._too_large, self._pending = True, bytearray()
+        elif self._parse_at:  # The threshold doubles, so that a long frame is not searched again for every chunk.
+            self._parse_at = min(2 * len(pending) + _BATCH_BYTES, MAX_PENDING_BYTES + 1)
 
     def close(self) -> Reply:
-        rest = bytes(self._pending)
-        self._pending = bytearray()
-        if self._streamed or not rest.lstrip().startswith((b"{", b"[")):  # some servers mislabel their streams
-            self._take(rest)
-        else:
-            _parse(lambda body: self._parser.whole(msgspec.json.decode(body)), rest)
+        rest, self._pending = bytes(self._pending), bytearray()
+        self._framing.deliver(rest, self._parser)
         return self._parser.reply()
-
-
-def _parse(take: Callable[[bytes], Any], document: bytes) -> None:
-    """What cannot be parsed is passed over: a broken event costs only itself."""
-    try:
-        take(document)
-    except (ValueError, RecursionError):
-        with suppress(ValueError, RecursionError):
-            take(without_lone_surrogates(document))

@@ -111,7 +111,7 @@ def _usage(usage: Json) -> Usage:
 
 
 class _Parser(ReplyParser):
-    near_end = (b"message_stop", b'"error"')
+    end_markers = (b"message_stop", b'"error"')
 
     def __init__(self) -> None:
         super().__init__()
@@ -133,13 +133,13 @@ class _Parser(ReplyParser):
             case "message_start":
                 self._message = obj(event.get("message"))
                 self._usage = dict(obj(self._message.get("usage")))
-            case "message_delta":  # cumulative, and null where nothing is said
+            case "message_delta":  # Its counts are cumulative, and null where they are unchanged.
                 self._usage |= envelope(obj(event.get("usage")))
             case "message_stop" | "error" as kind:
                 self.ended, self._complete = True, kind == "message_stop"
 
-    def whole(self, body: Any) -> None:
-        self._message = obj(body)
+    def whole(self, body: Json) -> None:
+        self._message = body
         self._usage = obj(self._message.get("usage"))
         self._complete = "content" in self._message
 

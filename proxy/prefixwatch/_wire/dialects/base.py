@@ -49,23 +49,26 @@ class Overflow(NamedTuple):
 
 
 class ReplyParser(ABC):
-    """Builds one reply, from its events or from its whole body."""
+    """Builds one reply from the payloads that a framing hands it: a series of events, or one whole body."""
 
-    # Events are parsed in batches until one of these shows that the end is near; from then on, as they come.
-    near_end: ClassVar[tuple[bytes, ...]]
+    # The last event of a stream, or one shortly before it, contains one of these. A false match costs only time.
+    end_markers: ClassVar[tuple[bytes, ...]]
 
     def __init__(self) -> None:
-        self.ended = False  # the event has come after which a client may send its next request
+        self.ended = False  # Whether the last event has come, after which a client may send its next request.
         self._room = _MAX_REPLY_CHARS
 
     def event(self, data: bytes) -> None:
+        """Take one event's payload. A dialect overrides this for payloads that are not JSON or need no decoding."""
         self.take(obj(msgspec.json.decode(data)))
 
     @abstractmethod
-    def take(self, event: Json) -> None: ...
+    def take(self, event: Json) -> None:
+        """Take one decoded event."""
 
     @abstractmethod
-    def whole(self, body: Any) -> None: ...
+    def whole(self, body: Json) -> None:
+        """Take a reply that was not streamed."""
 
     @abstractmethod
     def reply(self) -> Reply: ...
@@ -78,7 +81,7 @@ class ReplyParser(ABC):
 
     @staticmethod
     def position(index: object) -> int:
-        """A block's place in the reply, bounded likewise."""
+        """A block's index in the reply, capped so that the number of blocks is bounded too."""
         return min(index, _MAX_REPLY_BLOCKS) if isinstance(index, int) and index > 0 else 0
 
 

@@ -13,6 +13,7 @@ from prefixwatch._wire.dialects import openai
 from prefixwatch._wire.dialects.base import Dialect, Fields, Overflow, ReplyParser, Source, marked, tool_result
 from prefixwatch._wire.values import Json, compact, count, obj, objects, string
 
+_DONE = b"[DONE]"  # This payload ends a stream. It is a convention of this dialect, and no part of server-sent events.
 _REASONING = ("reasoning_content", "reasoning")
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
@@ -45,7 +46,7 @@ def _call(call: Json, pointer: str) -> Block:
 
 
 class _Parser(ReplyParser):
-    near_end = (b"[DONE]", b'"error"')
+    end_markers = (_DONE, b'"error"')
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,14 +56,14 @@ class _Parser(ReplyParser):
         self._finished = self._failed = False
 
     def event(self, data: bytes) -> None:
-        if data.strip() == b"[DONE]":
+        if data.strip() == _DONE:
             self.ended = self._finished = True
         else:
             super().event(data)
 
     def take(self, event: Json) -> None:
         for _, choice in objects(event.get("choices")):
-            if not choice.get("index"):  # of several choices, the first
+            if not choice.get("index"):  # Only the first choice is read.
                 self._take_delta(obj(choice.get("delta") or choice.get("message")))
                 self._finished = self._finished or bool(choice.get("finish_reason"))
         if event.get("usage") or "timings" in event:
@@ -82,9 +83,9 @@ class _Parser(ReplyParser):
                     names["name"] = names.get("name") or function.get("name")
                     self.keep(arguments, function.get("arguments", function.get("input")))
 
-    def whole(self, body: Any) -> None:
-        self.take(obj(body))
-        self._finished = "choices" in obj(body)
+    def whole(self, body: Json) -> None:
+        self.take(body)
+        self._finished = "choices" in body
 
     def reply(self) -> Reply:
         calls = [

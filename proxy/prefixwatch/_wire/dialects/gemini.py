@@ -85,7 +85,7 @@ def _only_text(response: object) -> str:
 
 
 class _Parser(ReplyParser):
-    near_end = (b"finishReason", b'"error"')
+    end_markers = (b"finishReason", b'"error"')
 
     def __init__(self) -> None:
         super().__init__()
@@ -115,10 +115,9 @@ class _Parser(ReplyParser):
             last = self._parts[self.position(len(self._parts))] = (dict(part), [])
         self.keep(last[1], part.get("text"))
 
-    def whole(self, body: Any) -> None:
-        for _, chunk in objects(body if isinstance(body, list) else [body]):  # a stream without alt=sse is a list
-            self.take(chunk)
-        self._finished = self._finished or "candidates" in obj(body)
+    def whole(self, body: Json) -> None:
+        self.take(body)
+        self._finished = self._finished or "candidates" in body
 
     def reply(self) -> Reply:
         parts = [part | {"text": "".join(text)} if text else part for part, text in self._parts.values()]

@@ -14,7 +14,7 @@ from prefixwatch._wire.values import Json, compact, envelope, obj, objects, stri
 
 _TRANSPORT = ("id", "status", "internal_chat_message_metadata_passthrough", "prompt_cache_breakpoint")
 _RUN_ON_THE_SERVER = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
-_DELTA = re.compile(rb'\s?\{"type": ?"response\.[a-z_.]+\.delta"')
+_DELTA = re.compile(rb'\{"type": ?"response\.[a-z_.]+\.delta"')
 
 
 def _instructions(value: Any) -> list[Block]:
@@ -61,7 +61,7 @@ def _single(item: Json, kind: str) -> Block:
 
 
 class _Parser(ReplyParser):
-    near_end = (b"response.completed", b"response.incomplete", b"response.failed")
+    end_markers = (b"response.completed", b"response.incomplete", b"response.failed")
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,8 +80,8 @@ class _Parser(ReplyParser):
             self._response = {key: response.get(key) for key in ("id", "output", "usage", "error")}
         self.ended = self.ended or kind in ("response.completed", "response.incomplete", "response.failed")
 
-    def whole(self, body: Any) -> None:
-        self._response = obj(body)
+    def whole(self, body: Json) -> None:
+        self._response = body
         self.ended = "output" in self._response
 
     def reply(self) -> Reply:

@@ -1,0 +1,80 @@
+"""How a reply's bytes are divided into payloads. What a payload means is left to the dialect's parser."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from prefixwatch._wire.dialects.base import ReplyParser
+from prefixwatch._wire.values import without_lone_surrogates
+
+_DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
+
+
+class Framing(ABC):
+    def complete_bytes(self, buffer: bytearray, start: int) -> int:
+        """How much of the buffer can be delivered before the reply ends. No frame ends before `start`."""
+        return 0
+
+    @abstractmethod
+    def deliver(self, frames: bytes, parser: ReplyParser) -> None:
+        """Hand each payload to the parser. One that is malformed is skipped."""
+
+
+class ServerSentEvents(Framing):
+    """Events that each end in a blank line. The payload is an event's `data` lines."""
+
+    def complete_bytes(self, buffer: bytearray, start: int) -> int:
+        return max(0, buffer.rfind(b"\n\n", start), buffer.rfind(b"\n\r\n", start))
+
+    def deliver(self, frames: bytes, parser: ReplyParser) -> None:
+        take = parser.event
+        for event in frames.replace(b"\r\n", b"\n").split(b"\n\n"):
+            if lines := _DATA_LINE.findall(event):
+                _leniently(take, b"\n".join(lines))
+
+
+class JsonBody(Framing):
+    """One object that holds the whole reply."""
+
+    def deliver(self, frames: bytes, parser: ReplyParser) -> None:
+        _leniently(lambda body: parser.whole(msgspec.json.decode(body)), frames)
+
+
+class JsonArray(Framing):
+    """An array whose elements are events, which is how Gemini streams without `alt=sse`."""
+
+    def deliver(self, frames: bytes, parser: ReplyParser) -> None:
+        _leniently(partial(self._deliver_elements, parser), frames)
+
+    @staticmethod
+    def _deliver_elements(parser: ReplyParser, array: bytes) -> None:
+        for element in msgspec.json.decode(array, type=list[msgspec.Raw]):
+            _leniently(parser.event, bytes(element))
+
+
+class Sniffed(Framing):
+    """A reply whose first byte tells its framing.
+
+    An object and an array have the same content type, and some servers give it to their event streams too.
+    """
+
+    def deliver(self, frames: bytes, parser: ReplyParser) -> None:
+        framing = {b"{": JsonBody, b"[": JsonArray}.get(frames.lstrip()[:1], ServerSentEvents)
+        framing().deliver(frames, parser)
+
+
+def framing_of(content_type: str) -> Framing:
+    return ServerSentEvents() if "event-stream" in content_type else Sniffed()
+
+
+def _leniently(take: Callable[[bytes], None], document: bytes) -> None:
+    """Providers can cut text inside a surrogate pair, which msgspec rejects, so a failure is retried without those."""
+    try:
+        take(document)
+    except (ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):
+            take(without_lone_surrogates(document))
