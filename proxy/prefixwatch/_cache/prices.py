@@ -2,11 +2,10 @@
 
 import re
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, calc_unit_price
 from msgspec import Struct
 
 from prefixwatch._model.reply import Usage
@@ -15,11 +14,11 @@ _MILLION = 1_000_000
 
 
 class Prices(Struct, frozen=True):
-    """Dollars for a million tokens. None is unknown, never free."""
+    """Dollars for a million tokens. None means that the price is unknown, not that it is zero."""
 
     input: float | None = None
     cache_read: float | None = None
-    cache_write: float | None = None  # None also where writing costs no more than plain input
+    cache_write: float | None = None  # This is also None where a write costs no more than plain input.
     output: float | None = None
 
     def loss(self, tokens: int | None, *, written: bool) -> float | None:
@@ -46,7 +45,10 @@ class Prices(Struct, frozen=True):
 
 @lru_cache(maxsize=1024)
 def listed_model(model: str, upstream_url: str) -> ModelInfo | None:
-    """Ask the upstream's own provider first. The library's look-up is passed over: it remembers every name for ever."""
+    """The model's entry, from the upstream's own provider if that lists it.
+
+    The library's own look-up is not used, because its cache of names has no bound and clients choose the names.
+    """
     providers = get_snapshot().providers
     name = model.lower()
     bare = name.rpartition("/")[2]
@@ -63,10 +65,8 @@ def listed_prices(model: ModelInfo | None, now: float, prompt_tokens: int, *, lo
     table = vars(model.get_prices(datetime.fromtimestamp(now, UTC)))
 
     def price(key: str) -> float | None:
-        listed: Decimal | TieredPrices | None = table.get(key)
-        if isinstance(listed, TieredPrices):
-            listed = next((tier.price for tier in reversed(listed.tiers) if prompt_tokens > tier.start), listed.base)
-        return None if listed is None else float(listed)
+        listed = table.get(key)
+        return None if listed is None else float(calc_unit_price(listed, 1, prompt_tokens, per=1))
 
     write = (long_lived and price("cache_write_1h_mtok")) or price("cache_write_mtok")
     return Prices(price("input_mtok"), price("cache_read_mtok"), write, price("output_mtok"))
