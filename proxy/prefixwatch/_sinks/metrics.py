@@ -2,20 +2,17 @@
 
 import asyncio
 import time
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
 from typing import NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from prefixwatch._model.turn import Opening, Tokens, Turn, Verdict
 from prefixwatch._report.totals import is_heavy, loss_of
 from prefixwatch._sinks.health import Health
-from prefixwatch._sinks.series import OTHER, Key, Live, Series
+from prefixwatch._sinks.series import OTHER, Live, Series, Snapshot
 from prefixwatch._store.operations import Backend
 from prefixwatch._text.strings import label
 from prefixwatch._wire.clients import UNNAMED
@@ -23,10 +20,11 @@ from prefixwatch._wire.clients import UNNAMED
 
 class Definition(NamedTuple):
     help: str
-    labels: tuple[str, ...] = ()  # after agent, release and model
-    buckets: tuple[float, ...] = ()
+    labels: tuple[str, ...] = ()  # These follow agent, release and model.
+    type: str = "counter"
 
 
+_FILLS = (0.25, 0.5, 0.75, 0.9, 1)
 _STREAKS = (0, 1, 2, 5, 10, 25, 50, 100)
 _LOSS = ("reason", "section", "cause")
 BY_RELEASE = {
@@ -43,42 +41,60 @@ BY_RELEASE = {
     "findings": Definition("Limits passed and rules broken.", ("rule", "action")),
     "refusals": Definition("Turns refused.", ("rule",)),
     "window_tokens": Definition("Plain tokens sent, by part of the window.", ("part",)),
-    "window_fill_ratio": Definition("Size of a prompt against its limit.", buckets=(0.25, 0.5, 0.75, 0.9, 1)),
-    "stable_streak": Definition("The stable streak at each turn.", buckets=_STREAKS),
-    "hit_streak": Definition("The hit streak at each turn.", buckets=_STREAKS),
+    "window_fill_ratio": Definition("Size of a prompt against its limit.", type="histogram"),
+    "stable_streak": Definition("The stable streak at each turn.", type="histogram"),
+    "hit_streak": Definition("The hit streak at each turn.", type="histogram"),
 }
 _ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5)
 
 
-def _increments(turn: Turn) -> Iterator[tuple[Key, float]]:
-    """A metric's name and its own labels, and by how much it rises. For a histogram, the value observed."""
-    weight = "heavy" if is_heavy(turn) else "light"
-    yield ("turns", turn.verdict), 1
-    yield ("outcomes", turn.outcome), 1
+def _count_verdict(turn: Turn, live: Live, model: str) -> None:
+    counts = live.counts
+    if ("turns", model, "bust") not in counts:  # Ratios need every verdict's series, even before its first turn.
+        for verdict in get_args(Verdict):
+            live.add(("turns", model, verdict), 0)
+    counts["turns", model, turn.verdict] += 1
+    counts["outcomes", model, turn.outcome] += 1
     if change := turn.first_break:
-        yield ("busts", change.section, change.cause, turn.pattern or "once", weight), 1
+        counts["busts", model, change.section, change.cause, turn.pattern or "once", _weight(turn)] += 1
     if turn.reason:
-        yield ("misses", turn.reason, weight), 1
+        counts["misses", model, turn.reason, _weight(turn)] += 1
     if turn.compaction:
-        yield ("compactions", turn.pattern or "once"), 1
+        counts["compactions", model, turn.pattern or "once"] += 1
     if turn.opening:
-        yield ("openings", *_opening_labels(turn, turn.opening)), 1
-    if (loss := loss_of(turn)).tokens:
-        yield ("lost_tokens", *_loss_labels(turn)), loss.tokens
-        if loss.usd is not None:
-            yield ("lost_usd", *_loss_labels(turn)), loss.usd
-    yield from ((("tokens", kind), count) for kind, count in _by_kind(turn.tokens).items())
-    if turn.cost_usd is not None:
-        yield ("cost_usd",), turn.cost_usd
-    yield from ((("findings", finding.rule, finding.action), 1) for finding in turn.findings)
-    if turn.refusal:
-        yield ("refusals", turn.refusal.rule), 1
-    if turn.ledger:
-        yield from ((("window_tokens", part), size) for part, size in turn.ledger.parts().items())
-        if turn.ledger.fill is not None:
-            yield ("window_fill_ratio",), turn.ledger.fill
+        counts["openings", model, *_opening_labels(turn, turn.opening)] += 1
     if turn.parent:
-        yield from ((("stable_streak",), turn.stable_streak), (("hit_streak",), turn.hit_streak))
+        live.observe("stable_streak", model, _STREAKS, turn.stable_streak)
+        live.observe("hit_streak", model, _STREAKS, turn.hit_streak)
+
+
+def _count_cost(turn: Turn, live: Live, model: str) -> None:
+    counts = live.counts
+    for kind, tokens in _by_kind(turn.tokens).items():
+        counts["tokens", model, kind] += tokens
+    if turn.cost_usd is not None:
+        counts["cost_usd", model] += turn.cost_usd
+    if (loss := loss_of(turn)).tokens:
+        counts["lost_tokens", model, *_loss_labels(turn)] += loss.tokens
+        if loss.usd is not None:
+            counts["lost_usd", model, *_loss_labels(turn)] += loss.usd
+
+
+def _count_limits(turn: Turn, live: Live, model: str) -> None:
+    counts = live.counts
+    for finding in turn.findings:
+        counts["findings", model, finding.rule, finding.action] += 1
+    if turn.refusal:
+        counts["refusals", model, turn.refusal.rule] += 1
+    if turn.ledger:
+        for part, size in turn.ledger.parts().items():
+            counts["window_tokens", model, part] += size
+        if turn.ledger.fill is not None:
+            live.observe("window_fill_ratio", model, _FILLS, turn.ledger.fill)
+
+
+def _weight(turn: Turn) -> str:
+    return "heavy" if is_heavy(turn) else "light"
 
 
 def _opening_labels(turn: Turn, opening: Opening) -> tuple[str, str]:
@@ -139,14 +155,9 @@ class Metrics:
     def observe(self, turn: Turn) -> None:
         live = self._series.of(turn.agent, turn.release, turn.time)
         model = live.model(label(turn.model or UNNAMED), answered=turn.tokens.input is not None)
-        if ("turns", model, "bust") not in live.counts:
-            for verdict in get_args(Verdict):
-                live.add(("turns", model, verdict), 0)
-        for (name, *labels), amount in _increments(turn):
-            if buckets := BY_RELEASE[name].buckets:
-                live.add((name, model, str(bisect_left(buckets, amount))))
-                labels = ["sum"]
-            live.add((name, model, *labels), amount)
+        _count_verdict(turn, live, model)
+        _count_cost(turn, live, model)
+        _count_limits(turn, live, model)
         if turn.tokens.estimated and turn.tokens.input:
             kind = "continuing" if turn.parent and not turn.compaction else "first"
             self._estimate_error.labels(kind).observe(abs(turn.tokens.estimated / turn.tokens.input - 1))
@@ -156,7 +167,7 @@ class Metrics:
         own = list(self._of_the_process(snapshot))
         return await asyncio.to_thread(lambda: generate_latest(_Fixed([*_of_releases(snapshot), *own])))
 
-    def _of_the_process(self, snapshot: dict[tuple[str, str], Live]) -> Iterator[Metric]:
+    def _of_the_process(self, snapshot: dict[tuple[str, str], Snapshot]) -> Iterator[Metric]:
         health = self._health
         first_seen = GaugeMetricFamily(
             "prefixwatch_release_first_seen_timestamp_seconds",
@@ -180,29 +191,27 @@ class Metrics:
             "prefixwatch_store_errors", "Look-ups and writes that failed or were late.", health.store_errors
         )
         yield CounterMetricFamily("prefixwatch_analysis_errors", "Faults in analysis.", health.analysis_errors)
-        yield CounterMetricFamily("prefixwatch_shed", "Turns turned away for want of buffers.", health.shed)
+        yield CounterMetricFamily(
+            "prefixwatch_unchecked_budgets",
+            "Turns whose budget could not be checked because the store did not answer.",
+            health.unchecked_budgets,
+        )
+        yield CounterMetricFamily(
+            "prefixwatch_sink_errors", "Faults in the log, metrics, totals or recording.", health.sink_errors
+        )
+        yield CounterMetricFamily("prefixwatch_shed", "Turns rejected because the buffers were full.", health.shed)
         for collector in (health.overhead, self._estimate_error, self._process):
             for metric in collector.collect():
                 metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
                 yield metric
 
 
-def _of_releases(snapshot: dict[tuple[str, str], Live]) -> Iterator[Metric]:
-    values: defaultdict[str, dict[Key, float]] = defaultdict(dict)
-    for release, live in snapshot.items():
-        for (name, *labels), value in live.counts.items():
-            values[name][*release, *labels] = value
-    for name, (description, own_labels, buckets) in BY_RELEASE.items():
-        names, counts = ("agent", "release", "model", *own_labels), values[name]
-        if not buckets:
-            counter = CounterMetricFamily(f"prefixwatch_{name}", description, labels=names)
-            for key, value in counts.items():
-                counter.add_metric(key, value)
-            yield counter
-            continue
-        histogram = HistogramMetricFamily(f"prefixwatch_{name}", description, labels=names)
-        bounds = [*(str(float(bound)) for bound in buckets), "+Inf"]
-        for key in (key[:-1] for key in counts if key[-1] == "sum"):
-            cumulative = accumulate(counts.get((*key, str(at)), 0) for at in range(len(bounds)))
-            histogram.add_metric(key, list(zip(bounds, cumulative, strict=True)), counts[*key, "sum"])
-        yield histogram
+def _of_releases(snapshot: dict[tuple[str, str], Snapshot]) -> Iterable[Metric]:
+    metrics = {name: Metric(f"prefixwatch_{name}", one.help, one.type) for name, one in BY_RELEASE.items()}
+    for (agent, release), series in snapshot.items():
+        for (name, model, *own), value in series.counts.items():
+            metric = metrics[name]
+            suffix, names = (own.pop(0), ("le",)) if metric.type == "histogram" else ("_total", BY_RELEASE[name].labels)
+            labels = {"agent": agent, "release": release, "model": model, **dict(zip(names, own, strict=False))}
+            metric.add_sample(metric.name + suffix, labels, value)
+    return metrics.values()
