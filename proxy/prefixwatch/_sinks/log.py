@@ -5,7 +5,8 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 import msgspec
 from cachetools import LRUCache
@@ -16,11 +17,14 @@ from prefixwatch._cache import advice
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.turn_json import turn_json
 from prefixwatch._report.wording import VERDICT_STYLES, turn_summary
+from prefixwatch._sinks.lines import LineStream
 from prefixwatch._sinks.outlet import Outlet
 from prefixwatch._text.strings import utf8, visible
 
 _STDOUT, _STDERR = 1, 2
-_SPARED = ("ledger", "lost_tokens_floor", "family", "cache_profile")
+_MAX_DELAY_SECONDS = 0.5
+_TURN_BYTES = 4096  # A queued turn keeps about this much in memory.
+_NOT_LOGGED = ("ledger", "lost_tokens_floor", "family", "cache_profile")
 
 
 class _Messages(logging.Handler):
@@ -37,7 +41,14 @@ class _Messages(logging.Handler):
 @contextmanager
 def logging_turns() -> Iterator[Callable[[Turn], None]]:
     """Turns go to standard output, and every other message to standard error."""
-    with closing(Outlet("standard error", _STDERR)) as messages, closing(Outlet("the turn log", _STDOUT)) as turns:
+    stdout, stderr = LineStream(_STDOUT), LineStream(_STDERR)
+    with suppress(OSError):  # Either may be closed.
+        if os.path.sameopenfile(_STDOUT, _STDERR):
+            stderr = stdout  # A message must not continue a turn's partial line, or the other way round.
+    with (
+        closing(Outlet("standard error", stderr.write)) as messages,
+        closing(Outlet("the turn log", stdout.write, pause_seconds=_MAX_DELAY_SECONDS)) as turns,
+    ):
         logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Messages(messages)])
         logging.getLogger("prefixwatch").setLevel(logging.INFO)
         yield _TurnLog(turns).write
@@ -50,18 +61,21 @@ class _TurnLog:
         self._openings_reported: LRUCache[tuple[str, str], bool] = LRUCache(1000)
 
     def write(self, turn: Turn) -> None:
+        """Lines are formatted in the outlet's thread, where a batch of them costs much less than each on its own."""
+        self._outlet.write_later(partial(self._line, turn), _TURN_BYTES)
+
+    def _line(self, turn: Turn) -> bytes:
         release = (turn.agent, turn.release)
-        if turn.volatile_opening:
+        if turn.volatile_opening:  # It recurs in every conversation of a release, so only the first is logged.
             if release in self._openings_reported:
                 turn = msgspec.structs.replace(turn, opening=None)
             self._openings_reported[release] = True
         if self._console:
             with self._console.capture() as line:
                 self._console.print(_readable(turn))
-            self._outlet.write(utf8(line.get()))
-        else:
-            fields = {name: value for name, value in turn_json(turn).items() if name not in _SPARED}
-            self._outlet.write(msgspec.json.encode(fields) + b"\n")
+            return utf8(line.get())
+        fields = {name: value for name, value in turn_json(turn).items() if name not in _NOT_LOGGED}
+        return msgspec.json.encode(fields) + b"\n"
 
 
 def _readable(turn: Turn) -> Text:

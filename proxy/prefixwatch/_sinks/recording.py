@@ -5,15 +5,18 @@ import gzip
 import json
 import lzma
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from prefixwatch._config import SetupError
+from prefixwatch._sinks.lines import LineFile, LineStream
 from prefixwatch._sinks.outlet import Outlet
 from prefixwatch._sinks.redaction import credentials_among, redacted, without_credentials
 from prefixwatch._wire.clients import TELLING_HEADERS
@@ -27,6 +30,12 @@ else:
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open, ".zst": zstd.open}
 _HARMLESS_PARAMETERS = ("alt", "beta", "api-version")
 _MAX_LINE_CHARS = 256 << 20
+_LINE_START = re.compile(r'(?=\{"time": [^,]{1,32}, "method": ")')  # This is how `_line` begins every line.
+_LINE_ERRORS = (ValueError, RecursionError, OverflowError)
+
+
+class DamagedRecording(SetupError):
+    """A line could not be read. The turns that were read before this was raised are sound."""
 
 
 class Recorded(NamedTuple):
@@ -45,24 +54,28 @@ class Recorder:
     def __init__(self, path: Path, max_pending_bytes: int) -> None:
         if path.suffix in _OPENERS:
             raise SetupError(f"cannot record to {path}: a recording is written as plain text. Compress it afterwards")
+        self._resources = ExitStack()
         try:
-            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-            if path.is_file():
-                path.chmod(0o600)
-                os.lseek(self._descriptor, max(0, path.stat().st_size - 1), os.SEEK_SET)
-                if os.read(self._descriptor, 1) not in (b"", b"\n"):  # its last writer was killed in mid-line
-                    os.write(self._descriptor, b"\n")
+            write = self._open(path)
         except OSError as error:
+            self._resources.close()
             raise SetupError(f"cannot record to {path}: {error.strerror}") from None
-        self._outlet = Outlet("the recording", self._descriptor, max_pending_bytes)
+        self._outlet = self._resources.enter_context(closing(Outlet("the recording", write, max_pending_bytes)))
+
+    def _open(self, path: Path) -> Callable[[bytes], None]:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._resources.callback(os.close, descriptor)
+        if not path.is_file():
+            return LineStream(descriptor).write
+        path.chmod(0o600)
+        return self._resources.enter_context(closing(LineFile(descriptor, path))).write
 
     def append(self, request: Recorded, status: int | None, content_type: str, reply: bytes) -> None:
         exchange = request._replace(status=status, content_type=content_type, reply=reply)
         self._outlet.write_later(partial(_line, exchange), len(exchange.body) + len(reply))
 
     def close(self) -> None:
-        self._outlet.close()
-        os.close(self._descriptor)
+        self._resources.close()
 
 
 def _line(exchange: Recorded) -> bytes:
@@ -80,33 +93,56 @@ def _line(exchange: Recorded) -> bytes:
     if exchange.status is not None:
         reply = exchange.reply.decode(errors="replace")
         fields["response"] = {"status": exchange.status, "content_type": exchange.content_type, "body": reply}
-    body = body.translate(None, b"\r\n") or b"null"  # in valid JSON these stand only between values
+    body = body.translate(None, b"\r\n") or b"null"  # In valid JSON, a line break can only be white space.
     return redacted(b'%b, "body": %b}\n' % (json.dumps(fields).encode()[:-1], body), secrets)
 
 
 def read_recording(path: Path) -> Iterator[tuple[int, Recorded]]:
-    """Each exchange with its line number. The file's suffix says how it is compressed."""
+    """Each exchange with its line number.
+
+    A damaged line is an error, but one that may only have been cut short is not raised until the rest has been read.
+    """
+    first_problem = None
+    for number, line in _numbered_lines(path):
+        try:
+            yield number, _exchange(line)
+        except _LINE_ERRORS as error:
+            first_problem = first_problem or f"{path}:{number}: {_problem(line, error)}"
+            if not line.lstrip().startswith("{"):
+                break
+            for piece in _LINE_START.split(line):  # A whole line may have been appended straight after a partial one.
+                with suppress(*_LINE_ERRORS):
+                    yield number, _exchange(piece)
+    if first_problem:
+        raise DamagedRecording(first_problem)
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank. The file's suffix says how it is compressed."""
     number = 0
     try:
         with _OPENERS.get(path.suffix, open)(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARS), ""), 1):
+                if len(line) >= _MAX_LINE_CHARS:
+                    raise SetupError(f"{path}:{number}: the line is longer than {_MAX_LINE_CHARS:,} characters")
                 if line.strip():
-                    yield number, _exchange(line)
-    except json.JSONDecodeError as error:
-        problem = f"not valid JSON: {error.msg} (column {error.pos + 1}). Each line must be one whole object"
-        raise SetupError(f"{path}:{number}: {problem}") from None
-    except UnicodeError:
-        raise SetupError(f"{path}:{number}: not UTF-8 text") from None
-    except (ValueError, RecursionError, OverflowError) as error:
-        raise SetupError(f"{path}:{number}: {error}") from None
+                    yield number, line
     except (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
         where = f"{path}: after line {number}" if number else str(path)
         raise SetupError(f"{where}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def _problem(line: str, error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError | UnicodeError):
+        return str(error)
+    if _LINE_START.match(line) and (_LINE_START.search(line, 1) or not line.rstrip().endswith(("}", "},"))):
+        return "not valid JSON: the line was cut short, as by a full disk or a killed writer. Remove the partial line"
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON: {error.msg} (column {error.pos + 1}). Each line must be one whole object"
+    return "not UTF-8 text"
+
+
 def _exchange(line: str) -> Recorded:
-    if len(line) >= _MAX_LINE_CHARS:
-        raise ValueError(f"the line is longer than {_MAX_LINE_CHARS:,} characters")
     fields = json.loads(line.encode())
     if not isinstance(fields, dict) or not isinstance(fields.get("path"), str):
         raise ValueError("expected an object with `path` and `body`")

@@ -11,16 +11,16 @@ from prefixwatch._wire.values import obj, objects, string
 _REDACTED = "[redacted]"
 _CREDENTIAL_NAME = re.compile("key|token|auth|secret|cookie|password", re.IGNORECASE)
 _URL = re.compile(r"(?P<scheme>\w+://)?(?:(?P<user>[^/?@]*)@)?(?P<place>[^?]*)\??(?P<query>.*)", re.DOTALL)
-_SHORTEST_SECRET = 12  # a dummy key such as "k" occurs all over a prompt
+_SHORTEST_SECRET = 12  # A shorter one is a dummy, such as "k", and replacing it would damage the prompt.
 
 
 def credentials_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
-    """Of headers or query parameters, without a scheme such as "Bearer"."""
+    """The credentials in these headers or query parameters, without a scheme such as "Bearer"."""
     return [value.rpartition(" ")[2] for name, value in named_values if _CREDENTIAL_NAME.search(name)]
 
 
 def without_credentials(body: bytes) -> tuple[bytes, list[str]]:
-    """Remote MCP tools carry their servers' credentials in the body. Also returns those."""
+    """The body without the credentials that remote MCP tools carry for their servers, and those credentials."""
     if b'"mcp' not in body:
         return body, []
     parsed, found = json.loads(body), []
