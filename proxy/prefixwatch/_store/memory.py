@@ -1,5 +1,7 @@
 """The embedded backend: private to the process, bounded in bytes, least recently used out first."""
 
+import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, assert_never
@@ -34,8 +36,11 @@ class MemoryBackend:
     async def close(self) -> None:
         self._slots.clear()
 
-    async def run(self, *operations: op.Operation) -> list[Any]:
-        return [self._run(operation) for operation in operations]
+    def run(self, *operations: op.Operation) -> asyncio.Future[list[Any]]:
+        """As with Redis, the operations take effect whether or not the future is awaited."""
+        results: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+        results.set_result([self._run(operation) for operation in operations])
+        return results
 
     def _run(self, operation: op.Operation) -> Any:
         match operation:
@@ -53,8 +58,9 @@ class MemoryBackend:
                 held = () if overwrite else self._table(key)
                 return self._update(key, {name: value for name, value in fields.items() if name not in held}, ttl)
             case op.Claim(key, name, value):
-                if name not in self._table(key) and (slot := self._slot(key)):
-                    self._update(key, {name: value}, slot.expires - self._clock())
+                if name not in self._table(key):
+                    slot = self._slot(key)
+                    self._update(key, {name: value}, slot.expires - self._clock() if slot else math.inf)
                 return self._table(key).get(name, value)
             case op.DropFields(key, names):
                 if slot := self._slot(key):
