@@ -7,16 +7,18 @@ and needs only one connection to each node under any load.
 import asyncio
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from redis.asyncio import RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError, ResponseError
 
 from prefixwatch._store.redis.errors import ErrorReply
 from prefixwatch._store.redis.link import Link, Trip
+from prefixwatch._store.redis.silence import unless_silent
 
 _TRIPS_IN_A_PIPELINE = 64
 
@@ -53,7 +55,8 @@ class Cluster(Link):
     async def close(self) -> None:
         self._sender.cancel()
         await asyncio.wait([self._sender])
-        await self._client.aclose()
+        with suppress(RedisError, OSError):  # a frozen node does not answer the closing of TLS
+            await unless_silent(self._client.aclose())
 
     async def _send_all(self) -> None:
         try:

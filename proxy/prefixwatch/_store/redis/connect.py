@@ -22,6 +22,7 @@ from prefixwatch._store.redis.urls import SentinelUrl, connection_settings, pars
 
 PROBE_KEY = key("probe")
 _READ_TWO_SLOTS = ("MGET", PROBE_KEY, key("probe", "other"))  # only a cluster rejects this as CROSSSLOT
+_CLUSTER_NEEDS: list[Command] = [("CLUSTER", "SLOTS"), ("COMMAND", "COUNT")]  # redis-py does not say which is denied
 
 
 class Connected(NamedTuple):
@@ -39,6 +40,7 @@ async def connect(url: str) -> Connected:
         await _require(link, _log_in(settings))
         probe_keys = [PROBE_KEY]
         if await _error_of(link, _READ_TWO_SLOTS) == "CROSSSLOT":
+            await _require(link, _CLUSTER_NEEDS)
             await link.close()
             link = Cluster(url)
             on_failure.push_async_callback(link.close)

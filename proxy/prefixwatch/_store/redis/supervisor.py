@@ -21,6 +21,7 @@ class Supervisor:
         self._backlog: list[Trip] = []  # round trips that wait for the replacement
         self._reasons: set[str] = set()  # what has been logged about the present outage
         self._tried = asyncio.Event()
+        self._closing_a_link = asyncio.Lock()  # stopping halfway through that would leave sockets open
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -30,7 +31,8 @@ class Supervisor:
 
     async def stop(self) -> None:
         if self._task:
-            self._task.cancel()
+            async with self._closing_a_link:
+                self._task.cancel()
             await asyncio.wait([self._task])
         self._use(None)
 
@@ -63,7 +65,8 @@ class Supervisor:
         except TimeoutError as silence:
             self._declare_away(silence)
         finally:
-            await link.close()
+            async with self._closing_a_link:
+                await link.close()
 
     def _declare_away(self, failure: Exception) -> None:
         if (reason := describe(failure)) not in self._reasons:
