@@ -9,6 +9,7 @@ from playwright.async_api import expect
 from tests.page.habits import tick
 from tests.support.agent import tool
 from tests.support.programs import eventually
+from tests.support.proxies import Proxies
 from tests.support.site import HANDBOOK, PATIENT_STORE, Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -18,12 +19,6 @@ CLOCK = "A clock, id or counter in the instructions"
 async def refresh(page):
     """Skip the wait for the next update."""
     await page.clock.fast_forward(3000)
-
-
-async def flush(site):
-    """A replica writes its totals to Redis before it reads them, so asking each one makes them all visible."""
-    for proxy in site.proxies:
-        await Site(site.provider, proxy).releases()
 
 
 async def test_markup_in_a_prompt_a_tool_or_a_name_stays_text(page, site):
@@ -201,13 +196,15 @@ async def test_conversations_are_paged_and_filtered(page, site):
     await expect(page.locator("#conversations")).to_contain_text("No conversation matches.")
 
 
-async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(page, provider, redis_server, start_proxy):
+async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(
+    page, provider, redis_server, start_proxy, tmp_path
+):
     settings = {"redis": redis_server.url, "store": PATIENT_STORE}
     reader = await start_proxy(process=True, redis=redis_server.url)  # a process that relays nothing
-    replicas = Site(provider, await start_proxy(**settings), await start_proxy(**settings))
-    await tick(replicas.agent(), 2)
-    await replicas.agent("billing").steps(2)
-    await flush(replicas)
+    async with Proxies(provider, tmp_path) as replicas:  # each writes its last totals as it stops
+        fleet = Site(provider, await replicas.start(**settings), await replicas.start(**settings))
+        await tick(fleet.agent(), 2)
+        await fleet.agent("billing").steps(2)
 
     await page.goto(reader.admin_url)
     await expect(page.locator(".headline")).to_contain_text("1 bust in 4 turns")
@@ -225,9 +222,8 @@ async def test_any_replica_shows_the_whole_fleet_and_says_when_redis_is_away(pag
     redis_server.process.wait()
     redis_server.start()
     eventually(lambda: reader.api("conversations"))
-    newcomer = Site(provider, await start_proxy(**settings))
-    await newcomer.agent().step()
-    await flush(newcomer)
+    async with Proxies(provider, tmp_path) as replicas:
+        await Site(provider, await replicas.start(**settings)).agent().step()
     await refresh(page)
     await expect(page.locator(".headline")).to_contain_text("0 busts in 1 turn")
     await expect(page.locator("#live")).to_have_text("Live")
