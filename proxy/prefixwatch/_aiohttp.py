@@ -18,7 +18,7 @@ from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandl
 from aiohttp.connector import Connection
 from aiohttp.http_exceptions import HttpProcessingError
 
-TESTED_VERSIONS = ("3.14.5",)
+TESTED_VERSIONS = ("3.14.0", "3.14.1", "3.14.2", "3.14.3", "3.14.4", "3.14.5")
 
 MalformedRequest = HttpProcessingError
 
