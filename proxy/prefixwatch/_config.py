@@ -32,8 +32,8 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from prefixwatch._cache.profiles import ProfileName
 from prefixwatch._model.items import Section
+from prefixwatch._model.turn import ProfileName
 from prefixwatch._policy.settings import Limits, Rules, Table
 from prefixwatch._store.redis import check_url
 from prefixwatch._text.strings import visible

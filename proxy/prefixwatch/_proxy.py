@@ -15,7 +15,7 @@ from prefixwatch._admin.page.views import Page
 from prefixwatch._admin.queries import Queries
 from prefixwatch._aiohttp import MalformedRequest
 from prefixwatch._config import ROOT_UPSTREAM, Address, Config, SetupError
-from prefixwatch._engine.watch import Watch
+from prefixwatch._engine.engine import Engine
 from prefixwatch._sinks.metrics import Metrics
 from prefixwatch._sinks.recording import Recorder
 from prefixwatch._transport.buffers import Buffers
@@ -36,13 +36,13 @@ _BACKLOG = 4096
 
 
 class Proxy(NamedTuple):
-    watch: Watch
+    engine: Engine
     url: str
     admin_url: str
 
     def base_urls(self) -> dict[str, str]:
         """What to set for each SDK."""
-        routes = self.watch.config.routes()
+        routes = self.engine.config.routes()
         urls = {}
         for variable, name, version in BASE_URL_VARIABLES:
             route = routes.get(name) or routes[ROOT_UPSTREAM]
@@ -61,16 +61,16 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         recorder = Recorder(config.record, config.network.max_bytes_in_flight) if config.record else None
         if recorder:
             stack.callback(recorder.close)
-        watch = await stack.enter_async_context(Watch(config))
-        health, buffers, queries = watch.health, Buffers(config.network, watch.health), Queries(watch)
-        metrics = Metrics(config.metrics.max_releases, health, watch.backend, watch.fleet.first_seen)
-        watch.observers.append(metrics.observe)
-        proxy = Proxy(watch, _url(config.listen, listening), _url(config.admin, admin_listening))
+        engine = await stack.enter_async_context(Engine(config))
+        health, buffers, queries = engine.health, Buffers(config.network, engine.health), Queries(engine)
+        metrics = Metrics(config.metrics.max_releases, health, engine.store.backend, engine.store.rollups.first_seen)
+        engine.sinks.add(metrics.observe)
+        proxy = Proxy(engine, _url(config.listen, listening), _url(config.admin, admin_listening))
         _warn(config)
 
         admin = Admin(config, queries, metrics, health, Page(queries, proxy.base_urls()))
         await stack.enter_async_context(_serving(admin.application(), admin_listening))
-        relay = Relay(watch, upstreams, health, buffers, recorder)
+        relay = Relay(engine, upstreams, buffers, recorder)
         site = await stack.enter_async_context(_serving(relay.application(), listening))
         yield proxy
 

@@ -117,6 +117,6 @@ def test_no_request_or_reply_makes_the_analysis_fail(wire, data, stream):
             await engine.deliver(sent._replace(body=spoil(sent.body), reply=spoil_reply(sent)))
             await engine.deliver(sent._replace(reply=spoil_reply(sent)))
             await engine.deliver(sent)
-            assert engine.watch.health.analysis_errors == 0
+            assert engine.engine.health.analysis_errors == 0
 
     asyncio.run(story())

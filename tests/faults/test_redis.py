@@ -94,11 +94,17 @@ async def test_absent_at_start_and_no_budget_meanwhile(start_proxy, provider, tm
 
 
 async def test_a_damaged_record_costs_the_verdict_and_not_the_limits(redis_server):
-    async with Engine(redis=redis_server.url, store={"wait_ms": 10_000}, limits={"item_max_tokens": 5000}) as engine:
-        agent = Agent(CHAT, engine)
+    settings = {"redis": redis_server.url, "store": {"wait_ms": 10_000}, "limits": {"item_max_tokens": 5000}}
+    async with Engine(**settings) as one, Engine(**settings) as other:
+        agent = Agent(CHAT, one)
         parent = await agent.ask()
         redis_server.client.hset(f"pw1:t:{parent['conversation']}", parent["id"], "garbage")
-        assert picked(await agent.ask(prose(5001)), "verdict", "status") == ("unknown", 400)
+        agent.via = other
+        assert picked(await agent.ask(prose(5001)), "verdict", "status", "notes") == (
+            "unknown",
+            400,
+            ["analysis_error"],
+        )
 
 
 async def test_a_client_that_leaves_while_redis_is_slow_reserves_nothing(redis_server):

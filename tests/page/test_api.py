@@ -159,7 +159,7 @@ async def test_with_the_store_away_a_replica_still_knows_its_own_latest_turns(pr
 async def test_a_reader_who_hangs_up_loses_no_totals(site):
     chat = site.agent()
     await chat.step()
-    fleet, turn = site.proxy.watch.fleet, site.proxy.watch.recent[chat.turn_id]
+    fleet, turn = site.proxy.engine.store.rollups, await site.proxy.engine.turn(chat.turn_id)
     for number in range(100):  # more than one batch of writes
         fleet.add(replace(turn, id=f"{number}-0"))
 

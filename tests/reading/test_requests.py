@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prefixwatch._cache.profiles import PROFILES
+from prefixwatch._text.hasher import Hasher
 from prefixwatch._wire import bounds, fingerprint
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.clients import identify
@@ -57,46 +58,55 @@ def test_agent_and_release_come_from_headers_then_flags_then_the_user_agent(head
 
 @pytest.mark.parametrize("path", ["/v1beta/models/m:generateContent/", "/publishers/anthropic/models/m:rawPredict/"])
 def test_a_model_named_in_the_path_is_read_before_a_trailing_slash(path):
-    body = PromptReader(Fingerprinter()).open(dialect_of("POST", path), b'{"contents": [], "messages": []}', path)
+    body = PromptReader(Fingerprinter(Hasher())).split(
+        dialect_of("POST", path), b'{"contents": [], "messages": []}', path, hosted=True
+    )
     assert body.envelope.model == "m"
 
 
 def read(reader, wire, body):
     path = wire.path(wire.model, False)
     text = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return reader.read(reader.open(dialect_of("POST", path), text, path), PROFILES["anthropic"])
+    body = reader.split(dialect_of("POST", path), text, path, hosted=True)
+    return reader.finish(reader.draft(body, tuple(PROFILES["anthropic"].settings)))
 
 
 def described(prompt):
     places = range(len(prompt.items))
-    return prompt.items, prompt.starts, prompt.breakpoints, [(prompt.path(at), prompt.text(at)) for at in places]
+    return (
+        list(prompt.items),
+        prompt.columns,
+        prompt.starts,
+        prompt.breakpoints,
+        [(prompt.path(at), prompt.text(at)) for at in places],
+    )
 
 
 RESULTS = [prose(tokens) for tokens in (5, 400, 2000, 9000)]
-HASHER = Fingerprinter()
+FINGERPRINTER = Fingerprinter(Hasher())
 
 
 @settings(max_examples=15)
 @given(data=st.data())
 def test_a_reader_that_knows_the_history_reads_what_a_fresh_one_does(wire, data):
-    agent, practised = Agent(wire, None), PromptReader(HASHER)
+    agent, practised = Agent(wire, None), PromptReader(FINGERPRINTER)
     for _ in range(4):
         for text in data.draw(st.lists(st.sampled_from(RESULTS), min_size=2, max_size=6)):
             agent.history += [asked := call(), Result(asked, text)]
         if data.draw(st.booleans()):
             agent.history[data.draw(st.integers(0, len(agent.history) - 1))] = User("Edited.")
         body = json.dumps(agent.body(), indent=data.draw(st.sampled_from([None, None, 1]))).encode()
-        assert described(read(practised, wire, body)) == described(read(PromptReader(HASHER), wire, body))
+        assert described(read(practised, wire, body)) == described(read(PromptReader(FINGERPRINTER), wire, body))
 
 
 def test_a_nested_list_named_like_the_messages_is_not_taken_for_them():
     body = {"metadata": {"messages": [{"role": "user", "content": "no"}]}, "messages": [{"content": "yes"}]}
-    prompt = read(PromptReader(HASHER), CHAT, body)
+    prompt = read(PromptReader(FINGERPRINTER), CHAT, body)
     assert [prompt.text(at) for at in range(*prompt.span("messages"))] == ["yes"]
 
 
 def test_only_new_text_is_tokenised(wire, monkeypatch):
-    agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter()), []
+    agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter(Hasher())), []
     agent.history += [User(text) for text in RESULTS * 3]
     read(reader, wire, agent.body())
     monkeypatch.setattr(fingerprint, "count_tokens", lambda text: counted.append(text) or 1)
@@ -117,7 +127,7 @@ def test_only_new_text_is_tokenised(wire, monkeypatch):
 )
 def test_a_body_out_of_bounds_names_the_bound(messages, why):
     with pytest.raises(bounds.OutOfBounds, match=why):
-        read(PromptReader(HASHER), CHAT, b'{"messages":%b}' % messages)
+        read(PromptReader(FINGERPRINTER), CHAT, b'{"messages":%b}' % messages)
 
 
 def test_punctuation_inside_strings_is_not_counted_as_values():
@@ -129,4 +139,4 @@ def test_punctuation_inside_strings_is_not_counted_as_values():
 @given(body=st.binary(max_size=60))
 def test_arbitrary_bytes_are_unreadable(wire, body):
     with pytest.raises(Unreadable):
-        read(PromptReader(HASHER), wire, body)
+        read(PromptReader(FINGERPRINTER), wire, body)

@@ -48,10 +48,13 @@ def test_words_are_not(one, other):
     assert masked(one) != masked(other)
 
 
-def test_a_memo_keeps_what_is_used_within_its_bytes():
-    memo = Memo(1000)
-    memo.put("used", "value", 100)
-    for number in range(100):
-        memo.put(number, "value", 100)
-        assert memo.get("used") == "value"
-    assert sum(memo.get(number) is not None for number in range(100)) <= 9
+@pytest.mark.parametrize(("keys", "hit_rate"), [(900, 1), (1100, 0.75), (2000, 0.15)])
+def test_a_memo_that_is_outgrown_misses_only_gradually_and_stays_within_its_bytes(keys, hit_rate):
+    """Keys come round in order, as conversations do. A cache that drops the oldest entry would then never hit."""
+    memo = Memo(1000 * 1000, lambda _: 860)
+    for _ in range(5):
+        hits = 0
+        for key in range(keys):
+            hits += memo.get(key) is not None or not memo.put(key, "value")
+    assert hits / keys >= hit_rate
+    assert sum(memo.get(key) is not None for key in range(keys)) <= 1000

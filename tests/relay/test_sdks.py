@@ -8,7 +8,6 @@ import pytest
 from aiohttp import web
 from google import genai
 
-from prefixwatch._engine.patience import background_done
 from tests.support.agent import prose
 from tests.support.wires import ANTHROPIC, CHAT, GEMINI, RESPONSES, Said, Usage
 
@@ -70,7 +69,7 @@ async def test_an_sdk_converses_and_raises_its_ordinary_error_on_a_refusal(start
 
     provider.answer = answer
     proxy, turns = await start_proxy(limits={"item_max_tokens": 3000, "window_tokens": 4000}), []
-    proxy.watch.observers.append(turns.append)
+    proxy.engine.sinks.add(turns.append)
     with_sdk, error, overflow = SDKS[wire]
 
     def ask(*texts):
@@ -83,7 +82,7 @@ async def test_an_sdk_converses_and_raises_its_ordinary_error_on_a_refusal(start
         await ask(prose(2500), ANSWER, prose(2500))
     assert wire not in (CHAT, RESPONSES) or raised.value.code == "context_length_exceeded"
 
-    await background_done()
+    await proxy.engine.idle()
     assert [(turn.verdict, turn.status) for turn in turns] == [
         ("new", 200),
         ("append", 200),

@@ -13,15 +13,21 @@ async def agent(redis_server):
         yield Agent(CHAT, engine)
 
 
-async def test_an_append_is_judged_in_two_round_trips(agent, monkeypatch):
+@pytest.mark.parametrize(("same_replica", "round_trips"), [(True, 1), (False, 3)])
+async def test_an_append_is_judged_and_announced_in_few_round_trips(
+    agent, redis_server, monkeypatch, same_replica, round_trips
+):
+    """Another replica needs two more: one for the index, and one for the turns that it names."""
     await agent.warm_up()
-    backend, trips = agent.via.watch.backend, []
-    await agent.via.watch.fleet.close()  # its periodic writes are no part of a request
-    run = backend.run
-    monkeypatch.setattr(backend, "run", lambda *operations: trips.append(operations) or run(*operations))
-    agent.history.append(User("Go on."))
-    exchange = await agent.via.begin(agent.exchange(Said("Done.")))
-    assert (exchange.turn.verdict, len(trips)) == ("append", 2)
+    async with Engine(redis=redis_server.url, store={"wait_ms": 10_000}) as other:
+        engine = agent.via if same_replica else other
+        backend, trips = engine.engine.store.backend, []
+        await engine.engine.store.rollups.close()  # its periodic writes are no part of a request
+        run = backend.run
+        monkeypatch.setattr(backend, "run", lambda *operations: trips.append(operations) or run(*operations))
+        agent.history.append(User("Go on."))
+        exchange = await engine.begin(agent.exchange(Said("Done.")))
+        assert (exchange.progress.turn().verdict, len(trips)) == ("append", round_trips)
 
 
 async def test_storage_is_linear_and_small_and_expires(agent, redis_server):

@@ -7,9 +7,8 @@ import time
 import aiohttp
 
 from prefixwatch._config import ROOT_UPSTREAM, Config
+from prefixwatch._engine.engine import Engine as RealEngine
 from prefixwatch._engine.intake import Request
-from prefixwatch._engine.patience import background_done
-from prefixwatch._engine.watch import Watch
 from prefixwatch._report.turn_json import turn_json
 from prefixwatch._wire.dialects import dialect_of
 from tests.support.programs import PATIENCE_SECONDS
@@ -19,33 +18,39 @@ class Engine:
     """The engine with no sockets, and a clock that the test moves."""
 
     def __init__(self, **settings):
-        self.watch = Watch(Config.model_validate({"upstream": "http://provider.invalid", **settings}))
+        self.engine = RealEngine(Config.model_validate({"upstream": "http://provider.invalid", **settings}))
         self.now = 1_790_000_000.0
         self.forwarded = self.refusal = None  # of the latest turn
 
     async def __aenter__(self):
-        await self.watch.__aenter__()
+        await self.engine.__aenter__()
         return self
 
     async def __aexit__(self, *_):
-        await self.watch.__aexit__()
+        await self.engine.__aexit__()
 
     async def begin(self, sent):
+        """The turn is judged, and stays in flight until `end`."""
         self.now += 1
-        path, route = sent.path.partition("?")[0], self.watch.config.routes()[ROOT_UPSTREAM]
+        path, route = sent.path.partition("?")[0], self.engine.config.routes()[ROOT_UPSTREAM]
         credential = sent.headers.get("authorization", "")
         request = Request(route, dialect_of("POST", path), path, sent.headers, sent.body, self.now, credential)
-        return await self.watch.begin(request)
+        exchange = self.engine.begin(request)
+        admission = await exchange.admit(request)
+        self.forwarded, self.refusal = None if admission.refusal else admission.body, admission.refusal
+        await exchange.headers()
+        return exchange
 
-    async def deliver(self, sent):
-        exchange = await self.begin(sent)
-        self.forwarded, self.refusal = None if exchange.refusal else exchange.sent, exchange.refusal
-        if not exchange.refusal:
+    async def end(self, exchange, sent):
+        if not exchange.progress.refusal:
             exchange.reply_began(sent.status, {"content-type": sent.content_type})
             exchange.feed(sent.reply)
         await exchange.finish()
-        await background_done()
-        return turn_json(exchange.turn)
+        await self.engine.idle()
+        return turn_json(exchange.progress.turn())
+
+    async def deliver(self, sent):
+        return await self.end(await self.begin(sent), sent)
 
 
 class Remote:

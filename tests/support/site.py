@@ -5,7 +5,6 @@ from collections import Counter
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from prefixwatch._engine.patience import background_done
 from tests.support.agent import Agent, Exchange, tool
 from tests.support.delivery import Remote
 from tests.support.programs import PATIENCE_SECONDS
@@ -32,7 +31,9 @@ class Site(Remote):
 
     async def deliver(self, sent):
         turn = await super().deliver(sent)
-        await background_done()
+        for proxy in self.proxies:
+            if hasattr(proxy, "engine"):  # it runs in this process
+                await proxy.engine.idle()
         return turn
 
     async def send_unreadable(self):

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from prefixwatch._engine.watch import Watch
-from prefixwatch._lineage.openings import Revision, revisions
+from prefixwatch._engine.engine import Engine
+from prefixwatch._lineage.revisions import Revision, revisions
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._report.totals import Problem, Totals, by_cost, figures, lost_usd
 from prefixwatch._report.turn_json import plain
@@ -124,18 +124,17 @@ def _release_json(release: Release) -> dict[str, Any]:
 
 
 class Queries:
-    def __init__(self, watch: Watch) -> None:
-        self._watch, self._fleet, self._history = watch, watch.fleet, watch.history
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store, self._rollups = engine, engine.store, engine.store.rollups
 
     async def turn(self, turn_id: str) -> Turn | None:
-        """A turn that is still streaming, or that the store could not take, is known to its own replica."""
-        return self._watch.recent.get(turn_id) or (await self._history.turns([turn_id]))[0]
+        return await self._engine.turn(turn_id)
 
     async def conversation(self, conversation: str) -> list[Turn]:
-        return await self._history.conversation(conversation)
+        return await self._store.turns.of_conversation(conversation)
 
     async def conversations(self, listing: Listing, skip: int, limit: int) -> list[ConversationRow]:
-        found = await self._fleet.conversations(listing, skip, limit)
+        found = await self._rollups.conversations(listing, skip, limit)
         latest = await self._turns([one.latest for one in found])
         return [ConversationRow(turn, one.totals, one.first) for one, turn in zip(found, latest, strict=True) if turn]
 
@@ -153,7 +152,7 @@ class Queries:
 
     async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
         """Those that were seen last, newest first."""
-        return sorted(await self._fleet.releases(agent, limit), key=lambda one: -one.first_seen)
+        return sorted(await self._rollups.releases(agent, limit), key=lambda one: -one.first_seen)
 
     async def compared(self, releases: list[Release], among: list[Release]) -> list[ReleaseRow]:
         """Each release beside the one of its agent that came before it."""
@@ -165,7 +164,7 @@ class Queries:
 
         pairs = [(release, before(release)) for release in releases]
         needed = list({id(one): one for pair in pairs for one in pair if one}.values())
-        details = dict(zip(map(id, needed), await self._fleet.details(needed), strict=True))
+        details = dict(zip(map(id, needed), await self._rollups.details(needed), strict=True))
 
         def row(release: Release, previous: Release | None) -> ReleaseRow:
             openings, reviews = details[id(release)]
@@ -178,7 +177,7 @@ class Queries:
         """Dearest first. A problem leaves the list when its latest turn expires."""
         groups = (await asyncio.to_thread(_grouped, releases))[: 4 * _PROBLEMS]
         wanted = [one.tally.example for _, group in groups for one in group[:_EXAMPLES_TRIED]]
-        stored = {turn.id: turn for turn in await self._turns(wanted) if turn}
+        stored = {turn.address: turn for turn in await self._turns(wanted) if turn}
         rows = []
         for totals, group in groups:
             if shown := next((one for one in group if one.tally.example in stored), None):
@@ -187,12 +186,12 @@ class Queries:
         return rows[:_PROBLEMS]
 
     async def excerpts(self, revision: Revision) -> tuple[str, str] | None:
-        return excerpts(await self._history.text(revision.old), await self._history.text(revision.new))
+        return excerpts(await self._store.texts.of(revision.old), await self._store.texts.of(revision.new))
 
-    async def _turns(self, turn_ids: list[str]) -> list[Turn | None]:
+    async def _turns(self, addresses: list[str]) -> list[Turn | None]:
         """A few at a time, so that the relay gets its turn in between."""
         turns = []
-        for start in range(0, len(turn_ids), _TURNS_AT_ONCE):
-            turns += await self._history.turns(turn_ids[start : start + _TURNS_AT_ONCE])
+        for start in range(0, len(addresses), _TURNS_AT_ONCE):
+            turns += await self._store.turns.at(addresses[start : start + _TURNS_AT_ONCE])
             await asyncio.sleep(0)
         return turns

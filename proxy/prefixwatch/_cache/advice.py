@@ -1,9 +1,7 @@
 """One sentence of fix for each cause and reason. docs/causes.md lists the same sentences."""
 
-from prefixwatch._cache.profiles import ProfileName
-from prefixwatch._lineage.breaks import Cause
 from prefixwatch._model.items import Section
-from prefixwatch._model.turn import Change, Note, Reason, Turn
+from prefixwatch._model.turn import Cause, Change, Note, ProfileName, Reason, Turn
 
 _TOOL_ADDITION = "Keep the tool list fixed, and append a tool_addition or tool_removal block instead."
 _ADDITIONAL_TOOLS = "Keep the tool list fixed, and append an additional_tools item instead."

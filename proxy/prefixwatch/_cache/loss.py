@@ -3,15 +3,15 @@
 from math import ceil
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from prefixwatch._cache.outcome import Shared
 from prefixwatch._cache.prices import Prices
 from prefixwatch._cache.profiles import Profile
+from prefixwatch._cache.simulator import Shared
 from prefixwatch._lineage.breaks import Break, path_of
-from prefixwatch._model.items import weigh
+from prefixwatch._lineage.similarity import shared_chars
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.turn import Change
-from prefixwatch._wire.fingerprint import shared_chars
 
 
 class Scale(Struct, frozen=True):
@@ -19,12 +19,12 @@ class Scale(Struct, frozen=True):
 
     prompt: Prompt
     profile: Profile
-    ratio: float  # the provider's tokens for each plain one
+    ratio: float  # the provider's tokens for each unit of weight
     old_size: int  # of the prompt that it is compared with
     new_size: int
 
     def size_of(self, items: int) -> int:
-        return round(weigh(self.prompt.items[:items]) * self.ratio)
+        return round(self.prompt.weight_of(items) * self.ratio)
 
     def before(self, found: Break, offset: int | None = None) -> Shared:
         """What can still be read. `offset` is the exact character of the break, where the old text was kept."""
@@ -46,7 +46,8 @@ class Scale(Struct, frozen=True):
         return Change(found.section, found.cause, path, found.name, found.places, max(0, behind), saved_tokens=saved)
 
 
-def price(change: Change, prices: Prices, *, written: bool) -> None:
-    change.lost_usd = prices.loss(change.lost_tokens, written=written)
-    if change.saved_tokens and change.lost_usd is not None and prices.cache_read:
-        change.pays_after_turns = ceil(change.lost_usd / (change.saved_tokens * prices.cache_read / 1e6))
+def priced(change: Change, prices: Prices, *, written: bool) -> Change:
+    lost_usd, pays_after = prices.loss(change.lost_tokens, written=written), None
+    if change.saved_tokens and lost_usd is not None and prices.cache_read:
+        pays_after = ceil(lost_usd / (change.saved_tokens * prices.cache_read / 1e6))
+    return replace(change, lost_usd=lost_usd, pays_after_turns=pays_after)

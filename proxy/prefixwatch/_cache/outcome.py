@@ -1,108 +1,92 @@
-"""What the provider should read from its cache, and what to make of what it did read."""
+"""What the provider should read from its cache for a turn, and what to make of what it did read."""
 
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from prefixwatch._cache import simulator
+from prefixwatch._cache.loss import Scale
 from prefixwatch._cache.profiles import Profile
-from prefixwatch._model.items import Item
-from prefixwatch._model.prompt import Prompt
-from prefixwatch._model.turn import Cached, Outcome, Reason
+from prefixwatch._cache.simulator import Sent, Shared
+from prefixwatch._lineage.match import Match
+from prefixwatch._model.trace import CacheState
+from prefixwatch._model.turn import Change, Outcome, Reason, Verdict
 
-_TOLERANCE = 0.05
-_ENTRIES_KEPT = 12
-
-
-class Shared(Struct, frozen=True):
-    """The start that a request has in common with what the provider holds."""
-
-    items: int
-    tokens: int  # the provider's; includes the unchanged start of the first item that differs
+_SMALLEST_WORTH_CACHING = 1024
 
 
 class Forecast(Struct, frozen=True):
     profile: Profile
-    owed: int | None = None  # what a hit reads; None when there is no parent
-    read: int = 0  # what this cache should read, the obstacle considered
-    obstacle: Reason | None = None
-
-    def slack(self) -> float:
-        return max(_TOLERANCE * (self.owed or 0), self.profile.granularity)
-
-
-def breakpoints(prompt: Prompt, profile: Profile) -> list[int]:
-    """How many items each of this request's breakpoints covers."""
-    ends = {end for end, _ in prompt.breakpoints}
-    if profile.breakpoints == "implicit" and not prompt.envelope.explicit:
-        ends |= {prompt.messages_at, len(prompt.items)}
-    return sorted(ends) if profile.breakpoints != "none" else []
+    reusable: int | None  # what a hit reads; None when the provider holds nothing of this line
+    shared: int  # the tokens before the first break
+    read: int  # what this cache should read, with the obstacle considered
+    obstacle: Reason | None
+    if_processed: CacheState
+    if_failed: CacheState | None
+    falls_back: bool  # whether a break sends the provider back to an earlier breakpoint
+    unmarked: bool  # whether the prompt is worth caching, and lacks the markers that this provider needs
 
 
-def lifetime(prompt: Prompt, profile: Profile) -> int | None:
-    """Of the entry that reaches furthest. A plain marker asks for 1 second, which leaves it to the profile."""
-    if profile.lifetime is None:
-        return None
-    marked = prompt.breakpoints[-1][1] if prompt.breakpoints else 0
-    return prompt.envelope.lifetime or max(marked, profile.lifetime)
+def forecast(match: Match, scale: Scale, routing: bytes, now: float) -> Forecast:
+    prompt, profile, verdict = scale.prompt, scale.profile, match.verdict
+    before = state = match.parent.trace.cache if match.parent else None
 
+    def size_of(items: int) -> int:
+        if before is None:
+            return 0
+        whole = items >= before.length and not before.broken_by
+        return before.size if whole else min(before.size, scale.size_of(items))
 
-def entries_after(cached: Cached | None, shared: Shared, ends: list[int]) -> list[int]:
-    """The entries that lie on this line once the request has written its own. The first two cover the head."""
-    entries = sorted({*ends, *(end for end in (cached.entries if cached else ()) if end <= shared.items)})
-    return entries[:2] + entries[2:][-_ENTRIES_KEPT:]
-
-
-def forecast(
-    prompt: Prompt,
-    profile: Profile,
-    cached: Cached,
-    shared: Shared,
-    *,
-    owed: int,
-    size_of: Callable[[int], int],
-    routing: bytes,
-    now: float,
-) -> Forecast:
-    """`size_of` gives the provider's tokens in the first so many items."""
-    marked = read = shared.tokens - shared.tokens % profile.granularity
-    if profile.breakpoints != "none":
-        ends = breakpoints(prompt, profile)
-        usable = [entry for entry in cached.entries if entry <= shared.items and ends and entry <= ends[-1]]
-        reachable = (entry for entry in reversed(usable) if _within_lookback(prompt.items, entry, ends, profile))
-        marked, read = size_of(usable[-1]) if usable else 0, size_of(next(reachable, 0))
-    slack = Forecast(profile, owed).slack()
-    rerouted = routing != cached.routing
-    expired = cached.lifetime is not None and now - cached.time > cached.lifetime
-    obstacles: tuple[tuple[Reason | None, bool], ...] = (
-        (cached.broken_by, cached.broken_by is not None),
-        ("no_breakpoint", profile.breakpoints != "none" and shared.tokens - marked > slack),
-        ("routing", rerouted),
-        ("expired", expired),
-        ("lookback", marked - read > slack),
+    shared, reusable = Shared(), None
+    if before:
+        intact = Shared(before.length, size_of(before.length))
+        shared = min([intact, *map(scale.before, match.breaks)], key=lambda one: one.tokens)
+        reusable = shared.tokens if verdict == "fork" else before.size
+        if verdict == "bust" or verdict == "compaction":
+            state = replace(before, length=min(shared.items, before.length), broken_by=verdict)
+    step = simulator.step(profile, state, Sent(prompt, scale.new_size, now, routing, shared, reusable or 0, size_of))
+    marked = bool(simulator.breakpoints(prompt, profile))
+    worth_caching = scale.new_size >= (profile.minimum or _SMALLEST_WORTH_CACHING)
+    return Forecast(
+        profile=profile,
+        reusable=reusable,
+        shared=shared.tokens,
+        read=step.read,
+        obstacle=step.obstacle,
+        if_processed=step.state,
+        if_failed=state,
+        falls_back=bool(marked and state and state.entries),
+        unmarked=profile.breakpoints == "explicit" and worth_caching and not marked,
     )
-    nothing = rerouted or expired or read < profile.minimum
-    return Forecast(profile, owed, 0 if nothing else read, next((why for why, holds in obstacles if holds), None))
-
-
-def _within_lookback(items: list[Item], entry: int, ends: list[int], profile: Profile) -> bool:
-    between = items[entry : next(end for end in ends if end >= entry)]
-    if profile.breakpoints == "implicit":  # a position is the end of a run of input
-        positions = sum(not by_model for by_model, _ in groupby(between, lambda item: item.role == "model"))
-    else:  # a position is a block, a run of calls or a run of results
-        runs = groupby(between, lambda item: item.kind)
-        positions = sum(1 if kind in ("call", "result") else len(list(run)) for kind, run in runs)
-    return positions <= profile.lookback
 
 
 def judge_outcome(expected: Forecast, cache_read: int | None) -> tuple[Outcome, Reason | None]:
     if cache_read is None:
         return "unknown", None
-    profile = expected.profile
-    if not expected.owed or expected.owed < profile.minimum:
+    profile, reusable = expected.profile, expected.reusable
+    if not reusable or reusable < profile.minimum:
         return "cold", None
-    if cache_read and expected.owed - cache_read <= expected.slack():
+    if cache_read and reusable - cache_read <= simulator.tolerance(profile, reusable):
         return "hit", None
-    if profile.minimum and expected.owed < profile.granularity:
-        return "cold", None  # the first step of this model's cache lies beyond its minimum
+    if profile.minimum and reusable < profile.granularity:
+        return "cold", None  # the prompt passes this model's minimum, but does not fill one step of its cache
     return "miss", expected.obstacle or "provider"
+
+
+def lost_tokens(
+    expected: Forecast, verdict: Verdict, changes: Sequence[Change], outcome: Outcome, cache_read: int | None
+) -> int | None:
+    """A bust is charged with what it explains, and with no more than the provider really failed to read."""
+    reusable = expected.reusable
+    shortfall = None if cache_read is None or reusable is None else max(0, reusable - cache_read)
+    if verdict != "bust":
+        rebuilds = outcome == "miss" and expected.obstacle == "compaction"
+        return None if rebuilds else {"hit": 0, "miss": shortfall}.get(outcome)
+    behind = max(change.lost_tokens for change in changes)
+    if shortfall is None or outcome == "cold":
+        return behind
+    if expected.falls_back and reusable:
+        saved = sum(change.saved_tokens or 0 for change in changes)
+        behind = max(behind, reusable - expected.read - saved)
+    return min(behind, shortfall)

@@ -12,8 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._model.items import Section
-
-ProfileName = Literal["openai", "openai-breakpoints", "anthropic", "gemini", "deepseek", "vllm", "llama.cpp"]
+from prefixwatch._model.turn import ProfileName
 
 
 class Profile(Struct, frozen=True):

@@ -1,31 +1,43 @@
 """How large a prompt is in the provider's own tokens, before the provider has said."""
 
-from cachetools import LRUCache
+from typing import NamedTuple
 
-from prefixwatch._model.turn import Trace
+from prefixwatch._model.trace import Trace
 
 # No tokenizer is this far from o200k. A count outside these bounds includes something that the body does not show.
 _PLAUSIBLE = (0.5, 2.5)
-_MEMORY = 0.9  # how much of its weight the evidence so far keeps when a new count arrives
-_PRIOR_TOKENS = 20.0  # evidence for a ratio of 1, soon outweighed
+_MEMORY = 0.9  # how much of its influence the evidence so far keeps when a new count arrives
+_SURPLUS_SECONDS = 3600
+_LIKELY_ERROR = 1.25
 
 
-class Ratios:
-    """For each model, how many of its tokens one plain token makes."""
+class Ratio(NamedTuple):
+    """What a replica has learned of how one model counts. It starts from a ratio of 1, which is soon outweighed."""
 
-    def __init__(self) -> None:
-        self._seen: LRUCache[str, tuple[float, float]] = LRUCache(maxsize=1024)
+    reported: float = 20.0
+    weight: float = 20.0
+    surplus: int = 0  # the most by which a recent prompt was larger than its weight explains
+    surplus_time: float = 0.0
 
-    def estimate(self, model: str, weight: int, parent: Trace | None) -> int:
-        """The parent's reported size plus an estimate of the difference; without one, an estimate of the whole."""
-        reported, plain = self._seen.get(model, (1.0, 1.0))
-        size, known = (parent.size, parent.weight) if parent and parent.anchored else (0, 0)
-        return max(0, size + round((weight - known) * reported / plain))
+    def estimate(self, weight: int, base: Trace | None) -> int:
+        """The size that was reported for `base` plus an estimate of the difference, or an estimate of the whole."""
+        size, known = (base.size, base.weight) if base else (0, 0)
+        return max(0, size + round((weight - known) * self.reported / self.weight))
 
-    def learn(self, model: str, reported: int, plain: int) -> None:
-        if plain > 0 and _PLAUSIBLE[0] <= reported / plain <= _PLAUSIBLE[1]:
-            old_reported, old_plain = self._seen.get(model, (_PRIOR_TOKENS, _PRIOR_TOKENS))
-            self._seen[model] = (_MEMORY * old_reported + reported, _MEMORY * old_plain + plain)
+    def ceiling(self, weight: int, *, cautious: bool) -> float:
+        """A size that the estimate will stay below, whichever turn proves to be the parent."""
+        return weight * (_PLAUSIBLE[1] if cautious else _LIKELY_ERROR * self.reported / self.weight) + self.surplus
+
+    def after(self, trace: Trace, base: Trace | None, now: float) -> "Ratio":
+        """With one more count that the provider reported. `base` is the turn that the estimate was built on."""
+        ratio = self
+        reported, weight = trace.size - (base.size if base else 0), trace.weight - (base.weight if base else 0)
+        if (trace.whole or base) and weight > 0 and _PLAUSIBLE[0] <= reported / weight <= _PLAUSIBLE[1]:
+            ratio = Ratio(_MEMORY * self.reported + reported, _MEMORY * self.weight + weight, *self[2:])
+        surplus = trace.size - ratio.estimate(trace.weight, None)
+        if surplus > self.surplus or now - self.surplus_time > _SURPLUS_SECONDS:
+            return Ratio(*ratio[:2], max(0, surplus), now)
+        return ratio
 
 
 def covers(reported: int, weight: int) -> bool:

@@ -10,10 +10,10 @@ import msgspec
 from prefixwatch._cli.process import run_to_end
 from prefixwatch._cli.report import Report, console
 from prefixwatch._config import ROOT_UPSTREAM, Config, Route, SetupError, load_config
+from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.intake import Request
-from prefixwatch._engine.patience import background_done
-from prefixwatch._engine.watch import Watch
-from prefixwatch._lineage.openings import revisions
+from prefixwatch._engine.replay import replay
+from prefixwatch._lineage.revisions import revisions
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.turn_json import turn_json
@@ -32,13 +32,13 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
         store = config.store.model_copy(update={"memory_bytes": _MEMORY_BYTES})
         config = config.model_copy(update={"redis": None, "store": store})
         report = Report()
-        async with Watch(config, shadow=True) as watch:
-            async for where, turn in _judge(watch, files):
+        async with Engine(config, shadow=True) as engine:
+            async for where, turn in _judge(engine, files):
                 report.add(turn, where)
                 if as_json:
                     sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
             if baseline:
-                await _compare(watch, config, baseline, report)
+                await _compare(engine, config, baseline, report)
         if not (report.judged or report.failed):
             raise SetupError("no turn could be judged: each body is unreadable, or the provider holds its history")
         if not as_json:
@@ -51,8 +51,8 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
     return run_to_end(main())
 
 
-async def _judge(watch: Watch, files: Sequence[Path]) -> AsyncIterator[tuple[str, Turn]]:
-    routes, config = watch.config.routes(), watch.config
+async def _judge(engine: Engine, files: Sequence[Path]) -> AsyncIterator[tuple[str, Turn]]:
+    routes, config = engine.config.routes(), engine.config
     for file in files:
         turns, now = 0, None
         for number, recorded in read_recording(file):
@@ -64,29 +64,25 @@ async def _judge(watch: Watch, files: Sequence[Path]) -> AsyncIterator[tuple[str
             now = recorded.time or (now + 0.001 if now else time.time())
             name = recorded.upstream or ROOT_UPSTREAM
             route = routes.get(name) or Route(name, "", config.cache_profile, config.scope)
-            exchange = await watch.begin(Request(route, dialect, path, recorded.headers, recorded.body, now))
-            if recorded.status is not None:
-                exchange.reply_began(recorded.status, {"content-type": recorded.content_type})
-                exchange.feed(recorded.reply)
-            await exchange.finish(abandoned=recorded.status is None)
-            await background_done()
-            yield f"{file}:{number}", exchange.turn
+            request = Request(route, dialect, path, recorded.headers, recorded.body, now)
+            yield f"{file}:{number}", await replay(engine, request, recorded)
         if not turns:
             raise SetupError(f"{file}: no turns in this recording")
 
 
-async def _compare(watch: Watch, config: Config, baseline: Path, report: Report) -> None:
-    async with Watch(config, shadow=True) as earlier:
+async def _compare(engine: Engine, config: Config, baseline: Path, report: Report) -> None:
+    async with Engine(config, shadow=True) as earlier:
         known = {
             one.kind async for _, turn in _judge(earlier, [baseline]) for one in turn.findings if one.rule == "review"
         }
-        changed = revisions(await _openings(earlier), await _openings(watch))
+        changed = revisions(await _openings(earlier), await _openings(engine))
         shown = [
-            (one, excerpts(await earlier.history.text(one.old), await watch.history.text(one.new))) for one in changed
+            (one, excerpts(await earlier.store.texts.of(one.old), await engine.store.texts.of(one.new)))
+            for one in changed
         ]
     report.compare(shown, known)
 
 
-async def _openings(watch: Watch) -> list[Layout]:
-    details = await watch.fleet.details(await watch.fleet.releases())
+async def _openings(engine: Engine) -> list[Layout]:
+    details = await engine.store.rollups.details(await engine.store.rollups.releases())
     return [opening for openings, _ in details for opening in openings]

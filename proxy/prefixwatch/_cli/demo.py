@@ -14,7 +14,6 @@ from prefixwatch._cli.report import console
 from prefixwatch._config import ANY_PORT, Config
 from prefixwatch._demo.agent import MODEL, RELEASES, Conversation, Release
 from prefixwatch._demo.provider import simulated_provider
-from prefixwatch._engine.patience import background_done
 from prefixwatch._model.turn import Turn
 from prefixwatch._proxy import running
 from prefixwatch._report.totals import figures, totals_of
@@ -38,12 +37,12 @@ def demo() -> int:
             running(Config(upstream=provider, listen=ANY_PORT, admin=ANY_PORT)) as proxy,
             aiohttp.ClientSession() as http,
         ):
-            proxy.watch.observers.append(turns.append)
+            proxy.engine.sinks.add(turns.append)
             for release in RELEASES:
                 turns.clear()
                 for _ in range(_CONVERSATIONS):
                     await Conversation(http, proxy.url, release).hold()
-                await background_done()
+                await proxy.engine.idle()
                 out.print(Text("\n  ").join([_heading(release, turns), _verdicts(turns), *_explanation(turns)]))
             if sys.stdout.isatty():
                 stop = interrupted()

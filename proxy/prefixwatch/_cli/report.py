@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from prefixwatch._cache import advice
-from prefixwatch._lineage.openings import Revision
+from prefixwatch._lineage.revisions import Revision
 from prefixwatch._model.turn import Change, Finding, Turn, Verdict
 from prefixwatch._report.totals import Problem, Totals, count, count_loss, figures, is_heavy, lost_usd, problems_of
 from prefixwatch._report.wording import UNKNOWN, dollars, payback, percent, plural, problem_advice, problem_title

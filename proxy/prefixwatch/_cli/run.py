@@ -24,7 +24,7 @@ def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...
         logging.disable()  # the terminal belongs to the command
         report = Report()
         async with running(config) as proxy:
-            proxy.watch.observers.append(report.add)
+            proxy.engine.sinks.add(report.add)
             tune_for_serving()
             urls = proxy.base_urls()
             if not config.upstream:  # an inherited URL already ends with whatever path its SDK expects

@@ -13,7 +13,7 @@ def serve(config_file: Path | None, flags: dict[str, Any]) -> int:
     async def main() -> int:
         with logging_turns() as log_turn:
             async with running(load_config(config_file, **flags)) as proxy:
-                proxy.watch.observers.append(log_turn)
+                proxy.engine.sinks.add(log_turn)
                 tune_for_serving()
                 stop = interrupted()
                 click.echo(_greeting(proxy), err=True)
@@ -24,7 +24,7 @@ def serve(config_file: Path | None, flags: dict[str, Any]) -> int:
 
 
 def _greeting(proxy: Proxy) -> str:
-    config = proxy.watch.config
+    config = proxy.engine.config
     built_in = {name for _, name, _ in BASE_URL_VARIABLES}
     others = [] if config.upstream else [name for name in config.upstreams if name not in built_in]
     return "\n".join(

@@ -1,1 +1,1 @@
-"""One object takes a request, and later its reply, and yields a turn. Every command goes through it."""
+"""One turn from start to end. `driver.py` runs the stages in order, and is the place to start reading."""

@@ -3,22 +3,23 @@
 import logging
 from fnmatch import fnmatchcase
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 from genai_prices.types import ModelInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.prices import Prices, listed_model, listed_prices
-from prefixwatch._cache.profiles import Profile, ProfileName, profile_for
+from prefixwatch._cache.profiles import Profile, profile_for
 from prefixwatch._config import Config, Route
-from prefixwatch._policy.rules import Policy
+from prefixwatch._model.turn import ProfileName
+from prefixwatch._policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
 _ENTRIES = 2048
 
 
-class Terms(Struct, frozen=True):
+class TurnConfig(Struct, frozen=True):
     policy: Policy
     profile: Profile
     window: int | None  # the limit in force
@@ -33,16 +34,16 @@ class Terms(Struct, frozen=True):
 class Catalog:
     def __init__(self, config: Config, *, shadow: bool) -> None:
         self._config, self._shadow = config, shadow
-        self._terms: LRUCache[tuple[str, ...], Terms] = LRUCache(_ENTRIES)
+        self._known: FIFOCache[tuple[str, ...], TurnConfig] = FIFOCache(_ENTRIES)
         self._windowless: set[str] = set()
 
-    def terms(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> Terms:
+    def config_for(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
         key = (route.name, dialect_profile, model, agent)
-        if key not in self._terms:
-            self._terms[key] = self._work_out(route, dialect_profile, model, agent)
-        return self._terms[key]
+        if key not in self._known:
+            self._known[key] = self._work_out(route, dialect_profile, model, agent)
+        return self._known[key]
 
-    def _work_out(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> Terms:
+    def _work_out(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
         policy = self._policy(route.name, model, agent)
         profile = profile_for(model, dialect_profile, route.cache_profile)
         # A self-hosted server may answer to any name, and has neither that model's prices nor its window.
@@ -57,7 +58,7 @@ class Catalog:
         if model and not limit and model not in self._windowless and len(self._windowless) < _ENTRIES:
             self._windowless.add(model)
             log.info("no window limit is known for the model %s; set limits.window_tokens to have one", model)
-        return Terms(policy, profile, limit, listed, prices)
+        return TurnConfig(policy, profile, limit, listed, prices)
 
     def _policy(self, upstream: str, model: str, agent: str) -> Policy:
         limits, rules = self._config.policy_for(upstream, model, agent)

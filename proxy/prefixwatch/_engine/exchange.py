@@ -1,197 +1,196 @@
-"""One turn, from the verdict on its request to the record of its reply."""
+"""A turn as the relay sees it: whether to forward the request, which headers to add, and when the reply may end."""
 
 import asyncio
-import logging
+import secrets
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from prefixwatch._cache.prices import Prices
-from prefixwatch._cache.sizes import Ratios
-from prefixwatch._engine.assess import Expectation
-from prefixwatch._engine.catalog import Terms
-from prefixwatch._engine.gate import spending
-from prefixwatch._engine.judge import HEAVY_CHARS
-from prefixwatch._engine.patience import Patience, aside, in_background
-from prefixwatch._engine.settle import note_usage, settle
-from prefixwatch._lineage.compaction import quotable_lines
-from prefixwatch._lineage.search import Ending, Keys
-from prefixwatch._model.reply import Reply
-from prefixwatch._model.turn import Record, Trace, Turn
-from prefixwatch._policy.rules import LIMIT_NAMES
-from prefixwatch._store.history import History
-from prefixwatch._store.operations import StoreAway
+from prefixwatch._engine.driver import Driver
+from prefixwatch._engine.intake import Overloaded, Reading, Request
+from prefixwatch._engine.progress import Progress
+from prefixwatch._engine.services import Services
+from prefixwatch._engine.waiting import Allowance
+from prefixwatch._model.turn import Finding, Turn
+from prefixwatch._policy.screening import breaks_an_item_limit, needs_verdict
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.bounds import OutOfBounds
-from prefixwatch._wire.codings import Decoder, is_encoded
-from prefixwatch._wire.dialects.base import Dialect
-from prefixwatch._wire.reader import PromptReader
-from prefixwatch._wire.stream import MAX_PENDING_BYTES, ReplyReader
+from prefixwatch._wire.clients import identify
+from prefixwatch._wire.tap import Tap
 from prefixwatch._wire.values import Json
 
-log = logging.getLogger(__name__)
+Receiver = Callable[[int | None, str, bytes], None]  # of a reply's status, content type and decoded body
 
 
 class Refusal(NamedTuple):
     status: int
     body: Json
+    retry: bool = False  # whether the same request may pass later
 
 
-class Services(Struct, frozen=True):
-    """What all exchanges share."""
-
-    history: History
-    reader: PromptReader
-    ratios: Ratios
-    completed: Callable[[Turn], None]
-    failed: Callable[[str], None]  # counts a fault: "analysis" or "store"
-
-
-class Filing(Struct):
-    """What is needed to file a judged turn. It holds neither the body nor the prompt."""
-
-    terms: Terms
-    trace: Trace
-    expected: Expectation
-    keys: Keys
-    ending: Ending
-    latest_keys: list[bytes]
-    delta: bytes
-    carries_on: str | None
-    about: str | None
-    stored: bool
-    reserved: int | None
-    explaining: "asyncio.Task[None] | None" = None
+class Admission(NamedTuple):
+    body: bytes = b""  # decoded; empty if it could not be read
+    rewritten: bool = False  # whether `body` is to be forwarded in place of the request's own
+    refusal: Refusal | None = None
 
 
 class Exchange:
-    def __init__(self, services: Services, turn: Turn, dialect: Dialect, patience: Patience) -> None:
-        self._services, self.dialect, self.patience = services, dialect, patience
-        self.turn = turn
-        self.refusal: Refusal | None = None
-        self.filing: Filing | None = None
-        self.sent: bytes | None = None  # the decoded body, until the caller takes it
-        self.rewritten = False  # whether `sent` is to be forwarded in place of the request's own body
-        self._copy = bytearray()
-        self._copy_to: Callable[[int | None, str, bytes], None] | None = None
-        self._content_type = ""
-        self._reader: ReplyReader | None = None
-        self._decoder: Decoder | None = None
-        self._finished = False
+    def __init__(self, services: Services, request: Request, live: "dict[str, Exchange]") -> None:
+        """The exchange lists itself in `live` for as long as its driver runs."""
+        config, route = services.config, request.route
+        client = identify(request.headers, config.agent, config.release)
+        own_id = f"{secrets.token_hex(6)}-{secrets.token_hex(4)}"
+        progress = Progress(request.time, client, route.name, request.dialect.name, own_id)
+        self._services, self.dialect, self._room = services, request.dialect, request.room
+        self._driver = Driver(services, progress, request.credential, route.scope)
+        self._allowance = Allowance(services.wait_seconds, services.store.backend, self._driver.workers)
+        self._live = live
+        self._reading: Reading | None = None  # until the driver takes it
+        self._task: asyncio.Task[None] | None = None
+        self._receiver: Receiver | None = None
 
-    def headers(self) -> dict[str, str]:
-        turn = self.turn
-        headers = {"turn": turn.id, "conversation": turn.conversation, "verdict": turn.verdict}
-        if change := turn.first_break:
-            headers |= {
-                "changed": ",".join(one.section for one in turn.changes),
-                "cause": change.cause,
-                "path": change.path,
-            }
-        weightiest = sorted(turn.findings, key=lambda one: (one.action != "refused", one.rule == "large_item"))
-        if limit := next((LIMIT_NAMES[one.rule] for one in weightiest if one.rule in LIMIT_NAMES), None):
-            headers["limit"] = limit
-        return {f"x-prefixwatch-{name}": value for name, value in headers.items()}
+    @property
+    def progress(self) -> Progress:
+        return self._driver.progress
 
-    def copy_reply_to(self, receiver: Callable[[int | None, str, bytes], None]) -> None:
-        """`receiver` gets the reply's status, type and decoded body when the turn finishes."""
-        self._copy_to = receiver
+    @property
+    def ending(self) -> asyncio.Task[None] | None:
+        """The driver's task, once the reply has ended."""
+        return self._task if self._driver.replied.reached else None
+
+    async def admit(self, request: Request, unread: OutOfBounds | None = None) -> Admission:
+        """Decide whether the request is forwarded. `unread` says why its body was not taken in. Raises `Overloaded`."""
+        driver, admission = self._driver, Admission()
+        if reading := await self._read(request, unread):
+            self._reading, admission = reading, Admission(reading.text, reading.truncation is not None)
+            if self._room:
+                self._room.retain()
+            try:
+                with driver.boundary():
+                    await self._wait_if_it_could_be_refused(reading)
+            except asyncio.CancelledError:
+                self.abandon()
+                raise
+        if finding := driver.progress.refusal:
+            return admission._replace(refusal=self._refusal(finding))
+        driver.forwarded = True
+        return admission
+
+    async def _read(self, request: Request, unread: OutOfBounds | None) -> Reading | None:
+        driver, agent = self._driver, self.progress.client.agent
+        try:
+            if unread:
+                raise unread
+            reading = await self._services.intake.read(request, agent, driver.workers)
+        except OutOfBounds as error:
+            driver.advance(on_intake=[Finding("bounds", f"The request is refused because {error}.", action="refused")])
+        except Unreadable as error:
+            config = self._services.catalog.config_for(request.route, request.dialect.profile, "", agent)
+            findings = list(config.policy.unreadable_findings(str(error)))
+            driver.advance(config=config, notes=["unreadable_body"], on_intake=findings)
+        except Overloaded:
+            raise
+        except Exception:
+            driver.fault()
+        else:
+            findings = [reading.truncation] if reading.truncation else []
+            driver.advance(config=reading.config, model=reading.draft.body.envelope.model, on_intake=findings)
+            return reading
+        return None
+
+    async def _wait_if_it_could_be_refused(self, reading: Reading) -> None:
+        driver, config, envelope, prompt = self._driver, reading.config, reading.draft.body.envelope, reading.prompt
+        policy, ratio = config.policy, self._services.ratio(envelope.model)
+        if prompt is None:
+            if not needs_verdict(policy, config.window, envelope, reading.draft.extent.weight, ratio):
+                return
+            prompt = await self._services.intake.count(reading, driver.workers)
+            self._reading = reading.counted(prompt)
+        weight = prompt.columns.weight
+        if not (needs_verdict(policy, config.window, envelope, weight, ratio) or breaks_an_item_limit(policy, prompt)):
+            return
+        self.start()
+        if not await self._allowance.before_forwarding(driver.ruled):
+            if not driver.progress.ruling:
+                driver.rule_without_verdict(prompt, config)
+            if policy.enforces_budget:
+                driver.note_unchecked_budget(config)
+
+    def _refusal(self, finding: Finding) -> Refusal:
+        progress, retry = self.progress, finding.rule == "unchecked_budget"
+        overflow = progress.ruling.overflow if progress.ruling else None
+        status = 503 if retry else 400 if overflow else progress.client.final_status
+        self._driver.advance(status=status)
+        return Refusal(status, self.dialect.error(status, f"prefixwatch: {finding.message}", overflow), retry)
+
+    def start(self) -> None:
+        """Begin to judge, if that has not begun. The relay calls this as soon as the body has left."""
+        if self._task is None:
+            self._task = asyncio.create_task(self._drive())
+            self._live[self.progress.suffix] = self
+            self._task.add_done_callback(lambda _: self._live.pop(self.progress.suffix))
+
+    async def _drive(self) -> None:
+        driver = self._driver
+        if self._reading:
+            try:
+                await driver.judge(self._reading)
+            finally:
+                self._reading = None
+                if self._room:
+                    self._room.release()
+        driver.judged.reach()
+        await driver.complete()
+        await asyncio.sleep(0)  # the client gets the end of its reply first
+        self._services.sinks.deliver(driver.progress.turn(), self._hand_over_reply)
+
+    async def headers(self) -> dict[str, str]:
+        """For the reply. If the verdict is late they say `unknown`, and the turn is still judged and stored."""
+        self.start()
+        judged = await self._allowance.before_replying(self._driver.judged)
+        if not judged:
+            self._driver.advance(id_sent=self.progress.id)
+            self._services.health.store_errors += not self._driver.workers.busy
+        return self.progress.headers(judged=judged)
+
+    def copy_reply_to(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def _hand_over_reply(self, turn: Turn) -> None:
+        tap = self._driver.tap
+        if self._receiver:
+            self._receiver(turn.status, tap.content_type if tap else "", bytes(tap.body) if tap else b"")
 
     def reply_began(self, status: int, headers: Mapping[str, str]) -> None:
-        self.turn.status, self._content_type = status, headers.get("content-type", "")
-        coding = headers.get("content-encoding", "")
-        with suppress(Unreadable):
-            self._decoder = Decoder(coding, MAX_PENDING_BYTES) if is_encoded(coding) else None
-            self._reader = ReplyReader(self.dialect.parser(), self._content_type)
+        self._driver.advance(status=status)
+        self._driver.tap = Tap(self.dialect, headers, keep_body=self._receiver is not None)
 
     def feed(self, chunk: bytes) -> bool:
         """Read a copy of the reply. Returns whether this chunk completes its last event. Never raises."""
-        if self._reader is None:
+        tap = self._driver.tap
+        try:
+            return tap is not None and not self._driver.replied.reached and tap.feed(chunk)
+        except Exception:
+            self._driver.fault()
             return False
-        try:
-            decoded = self._decoder.decode(chunk) if self._decoder else chunk
-            if self._copy_to and len(self._copy) < MAX_PENDING_BYTES:
-                self._copy += decoded
-            return self._reader.feed(decoded)
-        except (Unreadable, OutOfBounds):
-            self._reader = None
-        except Exception:
-            self._reader = None
-            self.fault()
-        return False
 
-    async def finish(self, *, abandoned: bool = False) -> None:
-        """Complete and store the turn, once. `abandoned`: the client left, though the provider may have charged."""
-        if self._finished:
-            return
-        self._finished = True
-        if self._copy_to:
-            self._copy_to(self.turn.status, self._content_type, bytes(self._copy))
-        filing = in_background(self._complete(abandoned))
-        try:
-            with suppress(StoreAway):  # out of patience: the turn is still filed, only nobody waits for it
-                await self.patience.wait_for(filing)
-        finally:
-            filing.add_done_callback(self._report)  # the log and the metrics can wait until the client has its reply
+    async def finish(self) -> None:
+        """Wait until the turn is stored, since the client may send its next request to another replica at once."""
+        if not self._driver.replied.reached:
+            self._end()
+            await self._allowance.before_replying(self._driver.stored)
+            self._note_if_overdue()
 
-    def fault(self) -> None:
-        """The boundary around analysis: a bug is logged and counted, and costs this turn's verdict at most."""
-        log.exception("analysis failed for turn %s", self.turn.id)
-        self.turn.notes.append("analysis_error")
-        self._services.failed("analysis")
+    def abandon(self) -> None:
+        """The client has left. This does nothing to a turn that is finished already."""
+        if not self._driver.replied.reached:
+            self._driver.abandoned = True
+            self._end()
+            self._note_if_overdue()
 
-    async def _complete(self, abandoned: bool) -> None:
-        try:
-            await self._file(abandoned)
-        except StoreAway:
-            self._services.failed("store")
-        except Exception:
-            self.fault()
+    def _end(self) -> None:
+        self.start()
+        self._driver.replied.reach()
 
-    def _report(self, _: object) -> None:
-        try:
-            self._services.completed(self.turn)
-        except Exception:
-            self.fault()
-
-    async def _file(self, abandoned: bool) -> None:
-        turn, filing, services = self.turn, self.filing, self._services
-        reader, self._reader = self._reader, None
-        succeeded = turn.status is not None and turn.status < 300
-        reply = await aside(reader.pending > 8 * HEAVY_CHARS, reader.close) if reader and succeeded else Reply()
-        if filing is None:
-            note_usage(turn, reply.usage, Prices())
-            await services.history.write(Record(turn, None), None, {}, None)
-            return
-        if filing.explaining:
-            await filing.explaining
-        trace, expected = filing.trace, filing.expected
-        prices = filing.terms.prices(turn.time, reply.usage.input or trace.size, expected.if_processed.lifetime)
-        note_usage(turn, reply.usage, prices)
-        settle(turn, trace, expected, reply, prices, services.ratios)
-        if turn.refusal:  # no model saw it, so nothing carries it on, and its repeat is judged afresh
-            await services.history.write(Record(turn, None), None, {}, None)
-            return
-        heavy = sum(len(block.text) for block in reply.blocks) > HEAVY_CHARS
-        trace.reply = await aside(heavy, lambda: services.reader.items(reply.blocks))
-        if filing.reserved is not None:
-            spent = spending(reply.usage, filing.terms.policy.limits.budget_weights)
-            unreported = filing.reserved if reply.complete or abandoned else 0
-            await services.history.settle(turn, unreported if spent is None else spent)
-        await services.history.write(Record(turn, trace), filing.delta, self._index(filing, reply), filing.carries_on)
-
-    def _index(self, filing: Filing, reply: Reply) -> dict[bytes, str]:
-        keys = filing.keys
-        own = [*filing.ending.keys(keys, filing.trace.reply), *filing.latest_keys]
-        if not filing.trace.reply and (self.turn.status or 200) < 300:
-            own += filing.ending.blind_keys(keys)
-        if reply.id and filing.stored:
-            own.append(keys.reply_id(reply.id))
-        index = dict.fromkeys(own, self.turn.id)
-        if all(block.kind != "call" for block in reply.blocks):
-            # Should this be a summary, the window that it replaces is the one that the request was about.
-            lines = quotable_lines("\n".join(block.text for block in reply.blocks if block.kind == "text"))
-            index |= dict.fromkeys(map(keys.line, lines), filing.about or self.turn.id)
-        return index
+    def _note_if_overdue(self) -> None:
+        if self._task and not self._driver.stored.reached:
+            self._services.matching.expect(self._driver.caller, self.progress.time, self._task)

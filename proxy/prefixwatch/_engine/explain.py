@@ -1,52 +1,56 @@
-"""What can wait until the request is on its way: excerpts, the comparison of openings, first sightings, kept text."""
+"""The details that no header needs: excerpts, the comparison of openings, kinds to review, and kept text."""
+
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.loss import Scale
-from prefixwatch._engine.judge import HEAVY_CHARS, Judgement
-from prefixwatch._engine.patience import aside
+from prefixwatch._engine.progress import Progress
+from prefixwatch._engine.settle import Explanation
+from prefixwatch._engine.workers import COPY_SPEED, Workers
 from prefixwatch._lineage.breaks import Break
-from prefixwatch._lineage.openings import Family, opening_of, spot
-from prefixwatch._lineage.search import Keys
+from prefixwatch._lineage.match import Match
+from prefixwatch._lineage.openings import Sightings, first_difference, opening_of
 from prefixwatch._model.prompt import Layout
-from prefixwatch._model.turn import Change, Opening, Turn
-from prefixwatch._policy.rules import Policy
-from prefixwatch._store.history import History
-from prefixwatch._store.layouts import Delta
-from prefixwatch._store.rollups import Fleet
+from prefixwatch._model.turn import Change, Finding, Opening, Turn
+from prefixwatch._policy.policy import Policy
+from prefixwatch._store.operations import StoreAway
+from prefixwatch._store.store import Store
 from prefixwatch._text.excerpt import difference, excerpt
 from prefixwatch._text.strings import utf8
 
 
 class Explainer(Struct, frozen=True):
-    history: History
-    fleet: Fleet
-    keeps_text: bool
+    """For one turn."""
 
-    async def explain(
-        self, turn: Turn, judgement: Judgement, scale: Scale, keys: Keys, policy: Policy, delta: Delta
-    ) -> None:
-        prompt = scale.prompt
-        if self.keeps_text:
-            listed = zip(judgement.breaks, turn.changes, strict=False)  # a compaction leaves out the last
-            turn.changes = [await self._change(found, scale) for found, _ in listed]
-        deployed = judgement.parent is not None and judgement.parent.turn.release != turn.release
-        if turn.verdict == "new" or deployed:
-            await self._compare_opening(turn, judgement, scale, keys)
-        if policy.rules.review_action == "warn":
-            large = policy.unreviewed(prompt)
-            if unconfirmed := self.history.unconfirmed(turn.agent, large):
-                first = await self.history.first_sightings(turn.agent, unconfirmed)
-                turn.findings += policy.review_findings(prompt, {kind: large[kind] for kind in first})
-        if self.keeps_text:
-            await self._keep_texts(scale, delta)
+    store: Store
+    workers: Workers
+    keeps_text: bool
+    progress: Progress
+    match: Match
+    scale: Scale
+
+    async def explain(self, policy: Policy) -> Explanation:
+        """If the store fails, the turn goes without the remaining details."""
+        found, parent = Explanation(), self.match.parent
+        with suppress(StoreAway):
+            if self.keeps_text:
+                found = Explanation([await self._change(one, self.scale) for one in self.match.reported_breaks])
+            if self.match.verdict == "new" or (parent and parent.turn.release != self.progress.client.release):
+                opening, recurring = await self._compare_opening()
+                found = replace(found, opening=opening, recurring=recurring)
+            if policy.rules.review_action == "warn" and (reviews := await self._reviews(policy)):
+                found = replace(found, reviews=reviews)
+            if self.keeps_text:
+                await self._keep_texts()
+        return found
 
     async def _change(self, found: Break, scale: Scale) -> Change:
         """The change with its offset and excerpts, if the old text is still kept."""
         if self.keeps_text and found.cause == "reordered" and found.section == "tools" and found.old and found.new:
             return replace(scale.change(found), offset=0, before=found.old.name, after=found.new.name)
-        old = await self.history.text(found.old) if self.keeps_text else None
+        old = await self.store.texts.of(found.old) if self.keeps_text else None
         if old is None:
             return scale.change(found)
 
@@ -56,46 +60,56 @@ class Explainer(Struct, frozen=True):
             change = scale.change(found, parted.start)
             return replace(change, offset=parted.start, before=excerpt(old, parted), after=excerpt(new, parted))
 
-        return await aside(len(old) + (found.new.chars if found.new else 0) > 8 * HEAVY_CHARS, compare)
+        return await self.workers.run((len(old) + (found.new.chars if found.new else 0)) / COPY_SPEED, compare)
 
-    async def _compare_opening(self, turn: Turn, judgement: Judgement, scale: Scale, keys: Keys) -> None:
-        opening = opening_of(scale.prompt)
+    async def _compare_opening(self) -> tuple[Opening | None, bool]:
+        """Also returns whether a bust is one of many, as when a canary that serves few turns breaks every one."""
+        opening, verdict = opening_of(self.scale.prompt), self.match.verdict
         items = opening.items[opening.starts[0] :]
         if not items:
-            return
-        kind, name = _family_of(turn, opening, keys)
-        digest = keys.hasher.hash(*(item.digest for item in items), size=8)
-        self.fleet.add_opening(turn, kind, opening)
-        earlier = await self.history.family(name)
-        family = earlier.after(opening, digest) if earlier else Family(opening, [digest])
-        await self.history.keep_family(name, family)
-        if turn.verdict == "bust" and family.volatile and not await self._was_volatile(judgement, keys):
-            turn.pattern = "repeated"  # a canary sees few conversations twice, but every one of them breaks on it
-        if turn.verdict == "new" and earlier:
-            turn.opening = Opening(shared=not family.unshared)
-            if family.volatile and (found := spot(earlier.latest, opening)):
-                size = scale.size_of(len(opening.items))
-                turn.opening.change = await self._change(found, replace(scale, old_size=size))
+            return None, False
+        turn = self.progress.turn()
+        kind, name = self._names_of(turn, opening)
+        digest = self.match.query.caller.hasher.hash(*(item.digest for item in items), size=8)
+        self.store.rollups.add_opening(turn, kind, opening)
+        earlier = await self.store.seen.openings(name)
+        sightings = earlier.after(opening, digest) if earlier else Sightings(opening, [digest])
+        await self.store.seen.keep_openings(name, sightings)
+        if verdict != "new" or earlier is None:
+            return None, verdict == "bust" and sightings.volatile and not await self._was_volatile()
+        found = first_difference(earlier.latest, opening) if sightings.volatile else None
+        scale = replace(self.scale, old_size=self.scale.size_of(len(opening.items)))
+        return Opening(not sightings.unshared, await self._change(found, scale) if found else None), False
 
-    async def _was_volatile(self, judgement: Judgement, keys: Keys) -> bool:
+    async def _was_volatile(self) -> bool:
         """Whether the parent's release had volatile openings too, as an agent with a start time in its prompt does."""
-        if not (judgement.parent and judgement.old):
+        if not (self.match.parent and self.match.old):
             return False
-        _, name = _family_of(judgement.parent.turn, opening_of(judgement.old), keys)
-        family = await self.history.family(name)
-        return family is not None and family.volatile
+        _, name = self._names_of(self.match.parent.turn, opening_of(self.match.old))
+        sightings = await self.store.seen.openings(name)
+        return sightings is not None and sightings.volatile
 
-    async def _keep_texts(self, scale: Scale, delta: Delta) -> None:
-        prompt = scale.prompt
-        added = (item for _, _, items in delta.pieces for item in items)
-        wanted = {item.digest: item.chars for item in (*prompt.head, *added) if self.history.lacks_text(item)}
+    def _names_of(self, turn: Turn, opening: Layout) -> tuple[bytes, bytes]:
+        """A digest of the opening without its volatile values, and the name that its sightings are stored under."""
+        caller = self.match.query.caller
+        kind = caller.hasher.hash(*(item.masked for item in opening.items[opening.starts[0] :]), size=8)
+        return kind, caller.key(b"opening", utf8(f"{turn.agent}\n{turn.release}\n{turn.model}"), kind)
+
+    async def _reviews(self, policy: Policy) -> list[Finding]:
+        prompt, parent = self.scale.prompt, self.match.parent
+        large = policy.unreviewed(
+            prompt, self.match.unchanged if parent and parent.turn.agent == self.progress.client.agent else 0
+        )
+        first = await self.store.seen.new_kinds(self.progress.client.agent, large) if large else ()
+        return list(policy.review_findings(prompt, {kind: large[kind] for kind in first}))
+
+    async def _keep_texts(self) -> None:
+        """The head is kept afresh from time to time, since it outlives the conversation that first sent it."""
+        prompt, old = self.scale.prompt, self.match.old
+        known = {item.digest for item in old.items} if old and self.match.continues else set()
+        start = max(prompt.messages_at, self.match.unchanged)
+        added = [at for at, item in enumerate(prompt.items[start:], start) if item.digest not in known]
+        wanted = [at for at in (*range(prompt.messages_at), *added) if self.store.texts.lacks(prompt.items[at])]
         if wanted:
-            await self.history.keep_texts(
-                await aside(sum(wanted.values()) > 8 * HEAVY_CHARS, lambda: prompt.texts(wanted))
-            )
-
-
-def _family_of(turn: Turn, opening: Layout, keys: Keys) -> tuple[bytes, bytes]:
-    """A digest of the opening without its volatile values, and the name that its family is stored under."""
-    kind = keys.hasher.hash(*(item.steady for item in opening.items[opening.starts[0] :]), size=8)
-    return kind, keys.make(b"opening", utf8(f"{turn.agent}\n{turn.release}\n{turn.model}"), kind)
+            size = sum(prompt.items[at].chars for at in wanted) / COPY_SPEED
+            await self.store.texts.keep(await self.workers.run(size, lambda: prompt.texts(wanted)))

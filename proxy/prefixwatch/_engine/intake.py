@@ -1,32 +1,44 @@
-"""The first step: from a request's bytes to the prompt that will be forwarded."""
+"""The first stage: from a request's bytes to the prompt that will be forwarded."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Mapping
+from typing import Protocol
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
+from prefixwatch._cache.profiles import PROFILES
 from prefixwatch._config import Route
-from prefixwatch._engine.catalog import Catalog, Terms
-from prefixwatch._engine.patience import aside, in_the_slow_lane
+from prefixwatch._engine.catalog import Catalog, TurnConfig
+from prefixwatch._engine.workers import COPY_SPEED, HEAVY, Workers
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.turn import Finding
-from prefixwatch._wire.body import Body
+from prefixwatch._policy.screening import needs_counting
 from prefixwatch._wire.codings import Decoder, is_encoded
 from prefixwatch._wire.dialects.base import Dialect
-from prefixwatch._wire.reader import PromptReader, TooMuchWork
+from prefixwatch._wire.draft import Draft
+from prefixwatch._wire.reader import PromptReader
 from prefixwatch._wire.splice import Truncator
 
-_HEAVY_BODY_BYTES = 1 << 20  # merely to split
-_HEAVY_NEW_BYTES = 32 << 10  # to parse and tokenise: a few milliseconds
-_HUGE_NEW_BYTES = 512 << 10
+_SPLIT_SPEED = 32  # splitting a body is this many times faster than counting it
 
 
 class Overloaded(Exception):
     """There is no room for another body."""
 
 
-class Request(Struct):
+class Room(Protocol):
+    """A request's share of the memory for bodies."""
+
+    def hold(self, size: int) -> None:
+        """Take so many more bytes, or raise `Overloaded`."""
+
+    def retain(self) -> None: ...
+
+    def release(self) -> None:
+        """The bytes are given back when this has been called for each `retain`."""
+
+
+class Request(Struct, frozen=True):
     route: Route
     dialect: Dialect
     path: str
@@ -34,14 +46,18 @@ class Request(Struct):
     body: bytes
     time: float
     credential: str = ""
-    hold: Callable[[int], None] | None = None  # takes room for so many more bytes, or raises `Overloaded`
+    room: Room | None = None
 
 
-class Reading(Struct):
-    prompt: Prompt
-    terms: Terms
-    decoded: bytes  # what the model is sent, without its content coding
-    findings: list[Finding] = field(default_factory=list)  # not empty when results were truncated
+class Reading(Struct, frozen=True):
+    text: bytes  # what the model is sent, without its content coding
+    config: TurnConfig
+    draft: Draft
+    prompt: Prompt | None = None  # set once the draft's new text has been counted
+    truncation: Finding | None = None
+
+    def counted(self, prompt: Prompt) -> "Reading":
+        return replace(self, prompt=prompt)
 
 
 class Intake:
@@ -49,35 +65,39 @@ class Intake:
         self._reader, self._catalog, self._max_body_bytes = reader, catalog, max_body_bytes
         self._truncator = Truncator()
 
-    async def read(self, request: Request, agent: str) -> Reading:
-        """Raises `Unreadable`, `OutOfBounds` and `Overloaded`."""
+    async def read(self, request: Request, agent: str, workers: Workers) -> Reading:
+        """Counts tokens only if an item may be too large. Raises `Unreadable`, `OutOfBounds` and `Overloaded`."""
         text, coding = request.body, request.headers.get("content-encoding", "")
         if is_encoded(coding):
-            text = await aside(True, lambda: Decoder(coding, self._max_body_bytes).decode(request.body))
-            if request.hold:
-                request.hold(len(text))
-        body, reading = await self._read(request, text, agent)
-        policy = reading.terms.policy
-        oversized = [at for at in policy.to_truncate(reading.prompt) if reading.prompt.items[at].chars]
-        if not oversized:
+            text = await workers.run(2 * HEAVY, lambda: Decoder(coding, self._max_body_bytes).decode(request.body))
+            if request.room:
+                request.room.hold(len(text))
+        reading = await self._draft(request, text, agent, workers)
+        policy = reading.config.policy
+        if not needs_counting(policy, reading.draft.extent):
             return reading
-        prompt, (cap, _) = reading.prompt, policy.limits.result_cap
-        cut = await aside(True, lambda: self._truncator.cut(text, body, prompt, oversized, cap))
-        if cut == text:
-            return reading
-        _, forwarded = await self._read(request, cut, agent)
-        forwarded.findings.append(policy.truncated(prompt, oversized))
-        return forwarded
 
-    async def _read(self, request: Request, text: bytes, agent: str) -> tuple[Body, Reading]:
-        heavy = len(text) > _HEAVY_BODY_BYTES
-        body = await aside(heavy, lambda: self._reader.open(request.dialect, text, request.path))
-        terms = self._catalog.terms(request.route, request.dialect.profile, body.envelope.model, agent)
-        read = partial(self._reader.read, body, terms.profile)
-        # How much is new shows only in the reading. What one attempt has read, the next finds memoised.
-        if not heavy:
-            with suppress(TooMuchWork):
-                return body, Reading(read(_HEAVY_NEW_BYTES), terms, text)
-        with suppress(TooMuchWork):
-            return body, Reading(await aside(True, partial(read, _HUGE_NEW_BYTES)), terms, text)
-        return body, Reading(await in_the_slow_lane(read), terms, text)
+        prompt = await self.count(reading, workers)
+        oversized = [at for at in policy.to_truncate(prompt) if prompt.items[at].chars]
+        if oversized:
+            body, (cap, _) = reading.draft.body, policy.limits.result_cap
+            cut = await workers.run(2 * HEAVY, lambda: self._truncator.cut(text, body, prompt, oversized, cap))
+            if cut != text:
+                shorter = await self._draft(request, cut, agent, workers)
+                finding = policy.truncated(prompt, oversized)
+                return replace(shorter, prompt=await self.count(shorter, workers), truncation=finding)
+        return reading.counted(prompt)
+
+    async def count(self, reading: Reading, workers: Workers) -> Prompt:
+        return reading.prompt or await workers.run(reading.draft.work, lambda: self._reader.finish(reading.draft))
+
+    async def _draft(self, request: Request, text: bytes, agent: str, workers: Workers) -> Reading:
+        route, dialect = request.route, request.dialect
+        hosted = PROFILES[route.cache_profile or dialect.profile].hosted
+        body = await workers.run_light(
+            len(text) / _SPLIT_SPEED, lambda: self._reader.split(dialect, text, request.path, hosted=hosted)
+        )
+        config = self._catalog.config_for(route, dialect.profile, body.envelope.model, agent)
+        unknown = (len(text) - body.rest_at) / COPY_SPEED + 100 * len(body.elements(dialect.sources[-1].field))
+        draft = await workers.run_light(unknown, lambda: self._reader.draft(body, tuple(config.profile.settings)))
+        return Reading(text, config, draft)

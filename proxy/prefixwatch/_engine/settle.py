@@ -1,67 +1,79 @@
-"""Complete a turn from its reply."""
+"""The last stage: what the reply says that the cache did, and what that cost."""
 
+from collections.abc import Sequence
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._cache.loss import price
-from prefixwatch._cache.outcome import judge_outcome
+from prefixwatch._cache.loss import priced
+from prefixwatch._cache.outcome import judge_outcome, lost_tokens
 from prefixwatch._cache.prices import Prices
-from prefixwatch._cache.sizes import Ratios, covers
-from prefixwatch._engine.assess import Expectation
-from prefixwatch._lineage import streaks
+from prefixwatch._cache.sizes import covers
+from prefixwatch._engine.assess import Assessment
+from prefixwatch._model.items import Item
 from prefixwatch._model.reply import Reply, Usage
-from prefixwatch._model.turn import Trace, Turn
+from prefixwatch._model.trace import Trace
+from prefixwatch._model.turn import Change, Finding, Ledger, Opening, Outcome, Reason
 
 
-def note_usage(turn: Turn, usage: Usage, prices: Prices) -> None:
-    tokens = turn.tokens
-    tokens.input, tokens.output = usage.input, usage.output
-    tokens.cache_read, tokens.cache_write = usage.cache_read, usage.cache_write
-    turn.cost_usd = prices.cost(usage)
+class Explanation(Struct, frozen=True):
+    """The details that were found while the provider worked."""
+
+    changes: list[Change] | None = None  # with their excerpts
+    opening: Opening | None = None
+    recurring: bool = False  # other conversations of this release break in the same way
+    reviews: Sequence[Finding] = ()
 
 
-def settle(turn: Turn, trace: Trace, expected: Expectation, reply: Reply, prices: Prices, ratios: Ratios) -> None:
-    usage = reply.usage
-    turn.outcome, turn.reason = judge_outcome(expected.forecast, usage.cache_read)
-    turn.hit_streak = streaks.hit_streak(turn.outcome, turn.hit_streak)
-    credible = usage.input is not None and covers(usage.input, trace.weight)
-    written = bool(usage.cache_write) if usage.cache_write is not None else "no_cache_control" not in turn.notes
-    if turn.volatile_opening and turn.ledger and usage.input and usage.cache_read:
-        # Many replicas, each with a start time of its own, look volatile and are still read from the cache.
-        opening = usage.input * (turn.ledger.tools + turn.ledger.instructions) // trace.weight
-        turn.volatile_opening.lost_tokens = min(turn.volatile_opening.lost_tokens, max(0, opening - usage.cache_read))
-    for change in turn.diagnosed:
-        price(change, prices, written=written)
-    if not turn.refusal:
-        turn.tokens.lost = _lost(turn, expected, usage.cache_read if credible or turn.verdict != "bust" else None)
-        turn.lost_usd = prices.loss(turn.tokens.lost, written=written)
-
-    trace.answered = reply.complete
-    if not reply.complete:
-        return  # a failed turn is never the baseline for the next one
-    trace.cached = replace(expected.if_processed, size=usage.window or trace.size)
-    if usage.window and credible:
-        anchor = expected.anchor
-        if trace.whole or anchor:
-            ratios.learn(
-                turn.model or "",
-                usage.window - (anchor.size if anchor else 0),
-                trace.weight - (anchor.weight if anchor else 0),
-            )
-        trace.size, trace.anchored = usage.window, True
-        if turn.compaction:
-            turn.compaction.tokens_after = usage.window
+class Settlement(Struct, frozen=True):
+    usage: Usage = Usage()
+    cost_usd: float | None = None
+    outcome: Outcome = "unknown"
+    reason: Reason | None = None
+    lost_tokens: int | None = None
+    lost_usd: float | None = None
+    changes: list[Change] | None = None  # with their prices
+    opening: Opening | None = None
+    size: int | None = None  # of the prompt, where the reply gives a credible one
 
 
-def _lost(turn: Turn, expected: Expectation, cache_read: int | None) -> int | None:
-    """A bust is charged with what it explains, and with no more than the provider really failed to read."""
-    forecast = expected.forecast
-    shortfall = None if cache_read is None or forecast.owed is None else max(0, forecast.owed - cache_read)
-    if turn.verdict != "bust":
-        return {"hit": 0, "miss": shortfall}.get(turn.outcome) if turn.reason != "compaction" else None
-    behind = max(change.lost_tokens for change in turn.changes)
-    if shortfall is None or turn.outcome == "cold":
-        return behind
-    saved = sum(change.saved_tokens or 0 for change in turn.changes)
-    if expected.falls_back and forecast.owed:
-        behind = max(behind, forecast.owed - forecast.read - saved)
-    return min(behind, shortfall)
+def settle(
+    assessment: Assessment, explanation: Explanation, reply: Reply, prices: Prices, *, refused: bool
+) -> Settlement:
+    usage, expected, verdict = reply.usage, assessment.forecast, assessment.verdict
+    weight = assessment.size.weight
+    outcome, reason = judge_outcome(expected, usage.cache_read)
+    credible = usage.input is not None and covers(usage.input, weight)
+    written = not expected.unmarked if usage.cache_write is None else bool(usage.cache_write)
+    changes = [priced(one, prices, written=written) for one in explanation.changes or assessment.changes]
+    opening = explanation.opening
+    if opening and opening.change:
+        change = _less_what_was_read(opening.change, assessment.size.ledger, weight, usage)
+        opening = replace(opening, change=priced(change, prices, written=written))
+    read = usage.cache_read if credible or verdict != "bust" else None
+    lost = None if refused else lost_tokens(expected, verdict, changes, outcome, read)
+    size = usage.prompt_size if reply.complete and credible else None
+    lost_usd = prices.loss(lost, written=written)
+    return Settlement(usage, prices.cost(usage), outcome, reason, lost, lost_usd, changes, opening, size or None)
+
+
+def completed(trace: Trace, assessment: Assessment, reply: Reply, items: tuple[Item, ...], size: int | None) -> Trace:
+    """A turn that failed leaves the cache as it found it, and is never the baseline for the next one."""
+    processed = replace(assessment.forecast.if_processed, size=reply.usage.prompt_size or trace.size)
+    return replace(
+        trace,
+        in_flight=False,
+        answered=reply.complete,
+        reply=items,
+        cache=processed if reply.complete else trace.cache,
+        size=size or trace.size,
+        measured=trace.measured or size is not None,
+    )
+
+
+def _less_what_was_read(change: Change, ledger: Ledger, weight: int, usage: Usage) -> Change:
+    """An agent with many processes, each with its own start time, looks volatile and is still read from the cache."""
+    if not (usage.input and usage.cache_read):
+        return change
+    opening = usage.input * (ledger.tools + ledger.instructions) // weight
+    return replace(change, lost_tokens=min(change.lost_tokens, max(0, opening - usage.cache_read)))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from prefixwatch._model.items import Item
@@ -13,7 +13,7 @@ class Hunk(NamedTuple):
     new: range
 
 
-def align(old: list[Item], new: list[Item]) -> list[Hunk]:
+def align(old: Sequence[Item], new: Sequence[Item]) -> list[Hunk]:
     """The places where the two differ.
 
     They are first joined at the items that each holds once, since a "Done." or an "ok" would match any of its kind.

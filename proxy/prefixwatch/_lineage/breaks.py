@@ -1,14 +1,13 @@
 """What changed between a turn's prompt and the request that carries it on: the first break in each section."""
 
-from typing import Literal
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from prefixwatch._lineage.align import Hunk, align
 from prefixwatch._model.items import SECTIONS, Item, Section, weigh
 from prefixwatch._model.prompt import Layout, Prompt
-
-Cause = Literal["reordered", "reformatted", "volatile", "slid", "pruned", "added", "removed", "edited"]
+from prefixwatch._model.turn import Cause
 
 
 class Break(Struct, frozen=True):
@@ -48,7 +47,9 @@ def _changed_setting(old: Layout, new: Layout, reply_at: int) -> Break | None:
     return Break("settings", "edited", *changed[0], places=len(changed)) if changed else None
 
 
-def _first_break(section: Section, old: list[Item], new: list[Item], later: list[Item], start: int) -> Break | None:
+def _first_break(
+    section: Section, old: Sequence[Item], new: Sequence[Item], later: Sequence[Item], start: int
+) -> Break | None:
     hunks = align(old, new)
     if section == "messages" and hunks and hunks[-1].old.start == len(old):
         hunks.pop()  # it follows everything that the turn sent
@@ -61,7 +62,7 @@ def _first_break(section: Section, old: list[Item], new: list[Item], later: list
     if cause == "slid" and first.old.stop < len(old) and not old[first.old.stop].first:
         cause = "removed"  # only part of a message went
     if cause == "slid" and first.old.start and all(item.role != "model" for item in gone):
-        cause = "removed"  # behind a message that stays, a window drops whole exchanges
+        cause = "removed"  # a sliding history that keeps its first message drops replies too
     dropped = cause in ("slid", "removed") or (cause == "pruned" and not came)
     return Break(
         section,
@@ -74,8 +75,12 @@ def _first_break(section: Section, old: list[Item], new: list[Item], later: list
     )
 
 
-def _from_start_of_reply(old: list[Item], hunk: Hunk) -> Hunk:
-    """Where replies open alike, a dropped one seems to be cut from behind its opening to behind the next one's."""
+def _from_start_of_reply(old: Sequence[Item], hunk: Hunk) -> Hunk:
+    """Move a removal back to the start of its reply.
+
+    When every reply begins with "Let me look.", the alignment may keep that text from the dropped reply and remove it
+    from the next one. Both readings give the same prompt, and the earlier one is what the client did.
+    """
     start, stop = hunk.old.start, hunk.old.stop
     while not hunk.new and start and old[start - 1].digest == old[stop - 1].digest:
         if not old[start - 1].role == old[start].role == "model":
@@ -85,7 +90,7 @@ def _from_start_of_reply(old: list[Item], hunk: Hunk) -> Hunk:
     return Hunk(range(start, stop), range(hunk.new.start - back, hunk.new.stop - back))
 
 
-def _moved(old: list[Item], new: list[Item], later: list[Item], hunks: list[Hunk]) -> bool:
+def _moved(old: Sequence[Item], new: Sequence[Item], later: Sequence[Item], hunks: list[Hunk]) -> bool:
     left = {old[at].digest for hunk in hunks for at in hunk.old}
     arrived = {new[at].digest for hunk in hunks for at in hunk.new} | {item.digest for item in later}
     first = hunks[0]
@@ -95,7 +100,7 @@ def _moved(old: list[Item], new: list[Item], later: list[Item], hunks: list[Hunk
     return all(old[at].digest in arrived for at in first.old if at == first.old.start or old[at].role == "model")
 
 
-def _cause(gone: list[Item], came: list[Item], oldest: bool) -> Cause:
+def _cause(gone: Sequence[Item], came: Sequence[Item], oldest: bool) -> Cause:
     """Name a hunk by its first item. Its other items only show whether that one was replaced, dropped or inserted."""
     if not gone:
         return "added"
@@ -106,9 +111,9 @@ def _cause(gone: list[Item], came: list[Item], oldest: bool) -> Cause:
         return _dropped(gone[:kept], oldest)
     if len(came) > len(gone) and _counterpart(old, came, len(came) - len(gone)):
         return "added"
-    if old.shape == new.shape and old.call == new.call:
+    if old.normalized == new.normalized and old.call == new.call:
         return "reformatted"
-    if old.steady == new.steady:
+    if old.masked == new.masked:
         return "volatile"
     if old.kind == "media" and new.kind == "text":
         return "pruned"
@@ -118,18 +123,18 @@ def _cause(gone: list[Item], came: list[Item], oldest: bool) -> Cause:
     return "edited"
 
 
-def _counterpart(item: Item, among: list[Item], surplus: int) -> int:
+def _counterpart(item: Item, among: Sequence[Item], surplus: int) -> int:
     """The position in `among` of the item that `item` is a version of, looking no further than `surplus`."""
 
     def likeness(at: int) -> tuple[bool, bool, bool]:
         other = among[at]
         same_sort = (other.kind, other.role, other.name, other.call) == (item.kind, item.role, item.name, item.call)
-        return other.shape == item.shape, other.steady == item.steady, same_sort
+        return other.normalized == item.normalized, other.masked == item.masked, same_sort
 
     return max(range(surplus + 1), key=likeness)
 
 
-def _dropped(gone: list[Item], oldest: bool) -> Cause:
+def _dropped(gone: Sequence[Item], oldest: bool) -> Cause:
     if gone[0].kind == "result" or (gone[0].kind == "media" and all(item.role != "model" for item in gone)):
         return "pruned"
     return "slid" if oldest and gone[0].first and any(item.kind != "reasoning" for item in gone) else "removed"
@@ -141,9 +146,9 @@ def path_of(found: Break, prompt: Prompt) -> str:
     stands = found.at < end
     if found.old and not found.new and not found.old.first and found.at > start:
         same_message = stands and not prompt.items[found.at].first
-        return prompt.path(found.at) if same_message else prompt.origins[found.at - 1].pointer
+        return prompt.path(found.at) if same_message else prompt.items.origin(found.at - 1).element_path
     if not stands:
-        return prompt.homes[found.section]
+        return prompt.path_of_section(found.section)
     if found.cause == "slid":
-        return prompt.origins[found.at].pointer
+        return prompt.items.origin(found.at).element_path
     return prompt.path(found.at)

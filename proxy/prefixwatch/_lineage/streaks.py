@@ -1,50 +1,66 @@
-"""What runs along a line of turns: its streaks, and whether its busts are a habit."""
+"""What runs along a line of turns: its streaks, and whether its busts recur."""
 
-from prefixwatch._lineage.search import Known
-from prefixwatch._model.turn import Outcome, Pattern, Trace, Turn
+from msgspec import Struct
+
+from prefixwatch._lineage.match import Match
+from prefixwatch._model.items import Section
+from prefixwatch._model.trace import Earlier
+from prefixwatch._model.turn import Outcome, Pattern
 
 _BUST_MEMORY = 12  # turns; long enough to span a tool loop, for a value that changes with each question
 _COMPACTION_MEMORY = 3  # turns; one of them is the request for the summary
 _HEADS_KEPT = 3
 
 
-def stable_streak(turn: Turn, parent: Known | None) -> int:
-    if parent is None or turn.verdict in ("bust", "compaction"):
-        return 0
-    return parent.turn.stable_streak + (turn.verdict != "retry")
+class Streaks(Struct, frozen=True):
+    stable: int
+    hit: int  # the parent's, until the reply says what the cache did
+    pattern: Pattern | None
+    heads: list[bytes]
+    since_bust: int | None
+    bust_section: Section | None
+    since_compaction: int | None
+
+
+def streaks_of(match: Match, release: str) -> Streaks:
+    verdict, parent = match.verdict, match.parent
+    head = match.query.digest(match.query.prompt.messages_at)[:4]
+    if parent is None:
+        return Streaks(0, 0, None, [head], None, None, 0 if verdict == "compaction" else None)
+    was, deployed = parent.trace, release != parent.turn.release
+    since_bust, bust_section = (None, None) if deployed else (_one_later(was.since_bust), was.bust_section)
+    if verdict == "bust":
+        since_bust, bust_section = 0, match.breaks[0].section
+    return Streaks(
+        stable=0 if verdict in ("bust", "compaction") else parent.turn.stable_streak + (verdict != "retry"),
+        hit=parent.turn.hit_streak,
+        pattern=_pattern(match, parent, head, deployed=deployed),
+        heads=[*[one for one in was.heads if one != head][-_HEADS_KEPT:], head],
+        since_bust=since_bust,
+        bust_section=bust_section,
+        since_compaction=0 if verdict == "compaction" else _one_later(was.since_compaction),
+    )
 
 
 def hit_streak(outcome: Outcome, inherited: int) -> int:
     return 0 if outcome == "miss" else inherited + (outcome == "hit")
 
 
-def pattern_of(turn: Turn, head: bytes, parent: Known) -> Pattern | None:
-    trace = parent.trace
-    if turn.verdict == "compaction":
-        again = trace.since_compaction is not None and trace.since_compaction < _COMPACTION_MEMORY
+def _one_later(turns: int | None) -> int | None:
+    return None if turns is None else turns + 1
+
+
+def _pattern(match: Match, parent: Earlier, head: bytes, *, deployed: bool) -> Pattern | None:
+    """A release answers only for its own busts, so the first one after a deploy is never `repeated`."""
+    was = parent.trace
+    if match.verdict == "compaction":
+        again = was.since_compaction is not None and was.since_compaction < _COMPACTION_MEMORY
         return "repeated" if again else "once"
-    change = turn.first_break
-    if change is None:
+    if match.verdict != "bust":
         return None
-    deployed = turn.release != parent.turn.release
-    rewritten = change.section in ("tools", "instructions") and change.cause in ("edited", "added", "removed")
-    if head in trace.heads[:-1] and (deployed or rewritten):
+    first = match.breaks[0]
+    rewritten = first.section in ("tools", "instructions") and first.cause in ("edited", "added", "removed")
+    if head in was.heads[:-1] and (deployed or rewritten):
         return "alternating"
-    again = trace.since_bust is not None and trace.since_bust < _BUST_MEMORY and trace.bust_section == change.section
+    again = was.since_bust is not None and was.since_bust < _BUST_MEMORY and was.bust_section == first.section
     return "repeated" if again and not deployed else "once"
-
-
-def carry_on(trace: Trace, turn: Turn, head: bytes, parent: Known | None) -> None:
-    """Fill in what `pattern_of` will need for the next turn."""
-    if parent:
-        was = parent.trace
-        trace.heads = [one for one in was.heads if one != head][-_HEADS_KEPT:]
-        trace.since_compaction = None if was.since_compaction is None else was.since_compaction + 1
-        if turn.release == parent.turn.release:  # a release answers only for its own busts
-            trace.since_bust = None if was.since_bust is None else was.since_bust + 1
-            trace.bust_section = was.bust_section
-    trace.heads.append(head)
-    if change := turn.first_break:
-        trace.since_bust, trace.bust_section = 0, change.section
-    if turn.verdict == "compaction":
-        trace.since_compaction = 0

@@ -1,5 +1,6 @@
 """The unit of a prompt, as a dialect reads it (`Block`) and as it is remembered (`Item`)."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -10,9 +11,16 @@ SECTIONS: tuple[Section, ...] = ("settings", "tools", "instructions", "messages"
 Role = Literal["system", "user", "model"]
 Kind = Literal["setting", "tool", "text", "call", "result", "reasoning", "media", "summary", "other"]
 
-# What an item's text says about its purpose. `asks_summary` and `summary` come from known clients' markers. The rest
+# What an item's text says about its purpose. `asks_summary` and `summary` come from known clients' phrases. The rest
 # are guesses: `summary_like` speaks of a summary, and `recap` of a summary of the conversation.
 Hint = Literal["", "asks_summary", "summary", "summary_like", "recap", "placeholder"]
+
+DIGEST_BYTES = 8
+CALL_BYTES = 6
+CHUNK_CHARS = 256
+CHUNK_DIGEST_BYTES = 2
+FIRST_LINE_BYTES = 4  # a sketch begins with a digest of the first line
+MESSAGE_TOKENS = 4  # a chat template wraps each message in a few tokens of its own
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -32,29 +40,25 @@ class Block(Struct, frozen=True, gc=False):
 
 
 class Item(Struct, frozen=True, array_like=True, gc=False):
-    """A block's fingerprint. It holds no prompt text. Stored: add fields at the end only, with defaults."""
+    """A block's fingerprint. It holds no prompt text. It is stored, so add fields at the end only, with defaults."""
 
-    digest: bytes  # equal when rendered alike
-    shape: bytes  # ... apart from key order, white space and call ids
-    steady: bytes  # ... and apart from times, dates, generated ids and counters
+    digest: bytes  # equal for blocks that the provider renders alike
+    normalized: bytes  # a digest that ignores key order, white space and call ids
+    masked: bytes  # a digest that also ignores times, dates, generated ids and counters
     kind: Kind
     role: Role
     tokens: int
     chars: int
     name: str  # of the tool, the setting or the injected fragment
     call: bytes  # shared by a call and its result
-    anchor: bytes  # set when the provider gave this block a unique id
-    milestones: bytes  # a short digest of each stretch of the text, to place a change without keeping the text
-    sketch: bytes  # of system text: similar openings have similar sketches
+    provider_id: bytes  # a digest of the unique id that the provider gave this block, or empty
+    chunks: bytes  # a short digest of each chunk of the text, which places a change without keeping the text
+    sketch: bytes  # set for system text: texts that begin alike have similar sketches
     hint: Hint
-    first: bool = True  # of its message
-    listed: bool = False  # sent in the list of messages, whatever its section
+    first: bool = True  # whether it begins a message
+    listed: bool = False  # whether it was sent in the list of messages, whatever its section
 
 
-# A chat template wraps each message in a few tokens of its own.
-MESSAGE_TOKENS = 4
-
-
-def weigh(items: list[Item]) -> int:
-    """The plain size of a run of items: o200k tokens, plus the framing of each message."""
+def weigh(items: Iterable[Item]) -> int:
+    """The weight of some items: their o200k tokens, plus the framing of each message."""
     return sum([item.tokens + MESSAGE_TOKENS * item.first for item in items])

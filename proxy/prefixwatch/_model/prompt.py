@@ -1,18 +1,19 @@
 """A request as the provider renders it: items in cache order, and the way back from each to the body."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 
 from msgspec import Struct
 
-from prefixwatch._model.columns import Columns
-from prefixwatch._model.items import SECTIONS, Block, Item, Section
+from prefixwatch._model.columns import CALL, MODEL, Columns
+from prefixwatch._model.items import MESSAGE_TOKENS, SECTIONS, Block, Item, Section
+from prefixwatch._model.runs import Breakpoint, Entry, Items, Origin, Run, pack
 
 
-class Layout(Struct, array_like=True):
+class Layout(Struct, frozen=True, array_like=True):
     """Items in cache order. This is all that is known of an earlier turn's prompt."""
 
-    items: list[Item]
+    items: Sequence[Item]
     starts: tuple[int, int, int]  # of tools, instructions and messages
 
     @property
@@ -20,7 +21,7 @@ class Layout(Struct, array_like=True):
         return self.starts[2]
 
     @property
-    def head(self) -> list[Item]:
+    def head(self) -> Sequence[Item]:
         """Settings, tools and instructions."""
         return self.items[: self.messages_at]
 
@@ -29,32 +30,15 @@ class Layout(Struct, array_like=True):
         number = SECTIONS.index(section)
         return edges[number], edges[number + 1]
 
-    def section(self, section: Section) -> list[Item]:
+    def section(self, section: Section) -> Sequence[Item]:
         return self.items[slice(*self.span(section))]
 
-
-class Entry(Struct, frozen=True, gc=False):
-    """The items of one element of a list in the body: one message, or one tool. Memoised by its bytes."""
-
-    items: tuple[Item, ...]
-    pointers: tuple[str, ...]
-    breakpoints: tuple[tuple[int, int], ...]  # offset among the items, lifetime in seconds
-    exempt: tuple[int, ...]  # offsets
+    def has(self, section: Section) -> bool:
+        start, end = self.span(section)
+        return start < end
 
 
-class Origin(Struct, frozen=True, gc=False):
-    """Where an entry stands in this body."""
-
-    field: str  # a JSON Pointer
-    index: int | None  # in that field, when it is a list
-    entry: Entry  # empty for history that the body does not hold
-
-    @property
-    def pointer(self) -> str:
-        return self.field if self.index is None else f"{self.field}/{self.index}"
-
-
-class Envelope(Struct):
+class Envelope(Struct, frozen=True):
     """What a body says beside its items."""
 
     model: str = ""
@@ -64,70 +48,96 @@ class Envelope(Struct):
     makes_room: bool = False  # the provider shortens a prompt that is too long
     compacting: bool = False
     cache_key: str = ""
-    breakpoint: int = 0  # a marker on the request as a whole: the lifetime it asks for
-    explicit: bool = False  # only markers cause caching, whatever the provider's habit
+    breakpoint: int = 0  # a marker on the request as a whole: the lifetime that it asks for
+    explicit: bool = False  # only markers cause caching, even at a provider that caches by itself
     lifetime: int = 0  # seconds, where the request chooses
 
 
-class Prompt(Layout):
+class Extent(Struct, frozen=True):
+    """Upper bounds on a prompt's sizes in tokens, which are known before any of its text is counted."""
+
+    weight: int
+    largest: int
+    largest_result: int
+    largest_fragment: int
+
+
+class Prompt(Layout, frozen=True):
+    items: Items
+    runs: Mapping[Section, Sequence[Run]]
     columns: Columns
-    origins: list[Origin]  # one for each item
-    offsets: list[int]  # of each item in its entry
-    homes: dict[Section, str]  # where each section is, or would be, in the body
-    breakpoints: list[tuple[int, int]]  # how many items each marker covers, and its lifetime
+    sizes: list[int]  # the tokens of each item
+    breakpoints: list[Breakpoint]
+    fields: Mapping[Section, str]  # the field of the body that holds each section, or would
     envelope: Envelope
-    blocks: Callable[[Origin], list[Block]]  # reads an entry from the body again
+    blocks: Callable[[Origin], Sequence[Block]]  # reads an element from the body again
+
+    @classmethod
+    def of(
+        cls,
+        runs: Mapping[Section, Sequence[Run]],
+        fields: Mapping[Section, str],
+        envelope: Envelope,
+        blocks: Callable[[Origin], Sequence[Block]],
+    ) -> "Prompt":
+        settings, tools, instructions, messages = [runs[section] for section in SECTIONS]
+        ordered = [*settings, *tools, *instructions, *messages]
+        items, columns = Items(ordered), Columns.join([run.columns for run in ordered])
+        at = items.starts
+        starts = at[len(settings)], at[len(settings) + len(tools)], at[len(ordered) - len(messages)]
+        breakpoints = [
+            (at[number] + end, lifetime) for number, run in enumerate(ordered) for end, lifetime in run.breakpoints
+        ]
+        if envelope.breakpoint:
+            breakpoints.append((len(items), envelope.breakpoint))
+        return cls(items, starts, runs, columns, columns.sizes(), breakpoints, fields, envelope, blocks)
 
     def path(self, at: int) -> str:
-        origin = self.origins[at]
-        return origin.pointer + (origin.entry.pointers[self.offsets[at]] if origin.entry.items else "")
+        origin = self.items.origin(at)
+        return origin.element_path + origin.pointer
+
+    def path_of_section(self, section: Section) -> str:
+        """Where instructions are sent as messages, the first other message stands in their place."""
+        if section in self.fields:
+            return self.fields[section]
+        return self.items.origin(self.messages_at).element_path if self.has("messages") else self.fields["messages"]
 
     def text(self, at: int) -> str | None:
-        """Read an item's text from the body again: it is not kept in the memo."""
-        origin = self.origins[at]
-        return self.blocks(origin)[self.offsets[at]].text if origin.entry.items else None
+        """Read an item's text from the body again. None for history that the provider holds."""
+        origin = self.items.origin(at)
+        return None if origin.block is None else self.blocks(origin)[origin.block].text
 
-    def texts(self, digests: Container[bytes]) -> dict[bytes, str]:
-        """The texts of several items, reading each message once."""
-        places = [at for at, item in enumerate(self.items) if item.digest in digests]
+    def texts(self, places: Iterable[int]) -> dict[bytes, str]:
+        """The texts of several items by their digests, reading each message once."""
         found = {}
-        for _, group in groupby(places, lambda at: id(self.origins[at])):
-            same = list(group)
-            origin = self.origins[same[0]]
-            if origin.entry.items:
-                blocks = self.blocks(origin)
-                found.update({self.items[at].digest: blocks[self.offsets[at]].text for at in same})
+        origins = ((self.items.origin(at), at) for at in places)
+        for _, group in groupby(origins, lambda pair: pair[0].element_path):
+            held = [(origin, origin.block, at) for origin, at in group if origin.block is not None]
+            blocks = self.blocks(held[0][0]) if held else ()
+            found.update({self.items[at].digest: blocks[block].text for _, block, at in held})
         return found
+
+    def weight_of(self, items: int) -> int:
+        """The weight of the first so many items."""
+        return sum(self.sizes[:items]) + MESSAGE_TOKENS * self.columns.firsts.count(1, 0, items)
+
+    def above(self, tokens: int, start: int = 0) -> list[int]:
+        """The positions of the items that are larger than this."""
+        if self.columns.largest <= tokens:
+            return []
+        return [at for at, size in enumerate(self.sizes[start:], start) if size > tokens]
 
     def newest(self) -> list[Item]:
         """The message items after the model's last reply."""
-        start = len(self.items)
-        while start > self.messages_at and self.items[start - 1].role != "model":
-            start -= 1
-        return self.items[start:]
+        return self.items[max(self.messages_at, self.columns.mask(CALL + MODEL).rfind(1) + 1) :]
 
-    def continuing(self, earlier: Layout, reply: tuple[Item, ...], field: str) -> "Prompt":
+    def continuing(self, earlier: Layout, reply: Sequence[Item], field: str) -> "Prompt":
         """This prompt with the history that the provider puts before it, which `field` names."""
-        nowhere = Origin(field, None, Entry((), (), (), ()))
-        slots: list[tuple[Item, Origin, int]] = []
-        edges = []
-        for section in SECTIONS:
-            inherited = [item for item in earlier.section(section) if item.listed]
-            if section == "messages":
-                inherited += reply
-            edges.append(len(slots))
-            own = [(self.items[at], self.origins[at], self.offsets[at]) for at in range(*self.span(section))]
-            history = [(item, nowhere, 0) for item in inherited]
-            slots += history + own if section == "messages" else own + history
-        added = len(slots) - len(self.items)
-        return Prompt(
-            items=[slot[0] for slot in slots],
-            starts=(edges[1], edges[2], edges[3]),
-            columns=Columns(slot[0] for slot in slots),
-            origins=[slot[1] for slot in slots],
-            offsets=[slot[2] for slot in slots],
-            homes=self.homes,
-            breakpoints=[(end + added, lifetime) for end, lifetime in self.breakpoints],
-            envelope=self.envelope,
-            blocks=self.blocks,
-        )
+        runs: dict[Section, Sequence[Run]] = {}
+        for section, own in self.runs.items():
+            items = [item for item in earlier.section(section) if item.listed]
+            items += reply if section == "messages" else ()
+            entry = Entry(section, tuple(items), ("",) * len(items), ())
+            history = Run.of(section, field, None, [(entry, pack(entry))])
+            runs[section] = [history, *own] if section == "messages" else [*own, history]
+        return Prompt.of(runs, self.fields, self.envelope, self.blocks)

@@ -12,7 +12,14 @@ class Usage(Struct, frozen=True):
     cache_read: int | None = None
     cache_write: int | None = None
     output: int | None = None
-    window: int | None = None  # the size of the prompt; None when `input` adds up a loop on the server
+    prompt_size: int | None = None  # None when `input` adds up a loop on the server
+
+
+class Overflow(Struct, frozen=True):
+    """A prompt that does not fit its window, as a provider's error states it."""
+
+    tokens: int
+    limit: int
 
 
 class Reply(Struct):

@@ -1,17 +1,19 @@
-"""The record of a turn: what is shown (`Turn`), and what the next turn needs of it (`Trace`).
+"""A turn, as the API, the log and the page show it.
 
-These are stored as MessagePack arrays. Add fields at the end only, with defaults, so that old records still open.
+These values are stored as MessagePack arrays. Add fields at the end only, with defaults, so that old records still
+open. A new value in one of the enumerations must be hidden from older replicas: see `_store/codec.py`.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 
-from prefixwatch._cache.profiles import ProfileName
-from prefixwatch._lineage.breaks import Cause
-from prefixwatch._model.items import Item, Kind, Section
+from prefixwatch._model.items import Kind, Section
 
 Verdict = Literal["new", "retry", "append", "fork", "compaction", "bust", "unknown"]
+Cause = Literal["reordered", "reformatted", "volatile", "slid", "pruned", "added", "removed", "edited"]
+ProfileName = Literal["openai", "openai-breakpoints", "anthropic", "gemini", "deepseek", "vllm", "llama.cpp"]
 Outcome = Literal["unknown", "cold", "hit", "miss"]
 Reason = Literal["compaction", "bust", "no_breakpoint", "routing", "expired", "lookback", "provider"]
 Pattern = Literal["once", "repeated", "alternating"]
@@ -27,6 +29,7 @@ Rule = Literal[
     "budget",
     "unreadable",
     "bounds",
+    "unchecked_budget",
 ]
 Action = Literal["warned", "would_truncate", "truncated", "would_refuse", "refused"]
 Note = Literal[
@@ -43,7 +46,7 @@ Note = Literal[
 ]
 
 
-class Change(Struct, array_like=True):
+class Change(Struct, frozen=True, array_like=True):
     """The first break in one section."""
 
     section: Section
@@ -51,7 +54,7 @@ class Change(Struct, array_like=True):
     path: str
     name: str | None
     places: int
-    lost_tokens: int  # behind this break, were it the only one
+    lost_tokens: int  # what this break would lose if it were the only one
     lost_usd: float | None = None
     saved_tokens: int | None = None  # on each turn from now on
     pays_after_turns: int | None = None
@@ -60,7 +63,7 @@ class Change(Struct, array_like=True):
     after: str | None = None
 
 
-class Tokens(Struct, array_like=True):
+class Tokens(Struct, frozen=True, array_like=True):
     estimated: int | None = None
     input: int | None = None
     cache_read: int | None = None
@@ -71,14 +74,14 @@ class Tokens(Struct, array_like=True):
     shared: int | None = None  # with the parent's prompt, from the start
 
 
-class LargeItem(Struct, array_like=True):
+class LargeItem(Struct, frozen=True, array_like=True):
     path: str
     kind: Kind
     name: str | None
     tokens: int
 
 
-class Ledger(Struct, array_like=True):
+class Ledger(Struct, frozen=True, array_like=True):
     """What fills the window, in plain o200k tokens."""
 
     instructions: int
@@ -96,7 +99,7 @@ class Ledger(Struct, array_like=True):
         return {name: getattr(self, name) for name in self.__struct_fields__[:5]}
 
 
-class Finding(Struct, array_like=True):
+class Finding(Struct, frozen=True, array_like=True):
     rule: Rule
     message: str
     path: str | None = None
@@ -111,21 +114,21 @@ class Finding(Struct, array_like=True):
         return self.rule in ("rewrite", "churn") and self.action == "warned"
 
 
-class Compaction(Struct, array_like=True):
+class Compaction(Struct, frozen=True, array_like=True):
     tokens_before: int | None
     tokens_after: int
     kept_items: int
     kept_tokens: int
 
 
-class Opening(Struct, array_like=True):
+class Opening(Struct, frozen=True, array_like=True):
     """How a conversation's tools and instructions compare with those of its agent's other conversations."""
 
     shared: bool
-    change: Change | None = None  # the volatile spot, once it has kept differing
+    change: Change | None = None  # the volatile value, once it has differed several times in a row
 
 
-class Turn(Struct, array_like=True):
+class Turn(Struct, frozen=True, array_like=True):
     id: str
     time: float
     agent: str
@@ -154,14 +157,26 @@ class Turn(Struct, array_like=True):
     compaction: Compaction | None = None
     opening: Opening | None = None
     lost_tokens_floor: int = 0  # as it was set for this turn
+    # A turn's id is normally its address. They differ when the id was sent out before the conversation was known.
+    stored_as: str = ""
+    parent_stored_as: str = ""
+
+    @property
+    def address(self) -> str:
+        """Where the turn is stored. It begins with the conversation's id."""
+        return self.stored_as or self.id
 
     @property
     def conversation(self) -> str:
-        return conversation_of(self.id)
+        return conversation_of(self.address)
+
+    @property
+    def parent_conversation(self) -> str:
+        return conversation_of(self.parent_stored_as or self.parent or "")
 
     @property
     def first_break(self) -> Change | None:
-        return self.changes[0] if self.verdict == "bust" else None
+        return self.changes[0] if self.verdict == "bust" and self.changes else None
 
     @property
     def volatile_opening(self) -> Change | None:
@@ -174,48 +189,12 @@ class Turn(Struct, array_like=True):
 
     @property
     def refusal(self) -> Finding | None:
-        return next((finding for finding in self.findings if finding.action == "refused"), None)
+        return refusal_among(self.findings)
 
 
-def conversation_of(turn_id: str) -> str:
-    """A turn's id begins with its conversation's, so the id alone says where the turn is stored."""
-    return turn_id.partition("-")[0]
+def refusal_among(findings: Sequence[Finding]) -> Finding | None:
+    return next((finding for finding in findings if finding.action == "refused"), None) if findings else None
 
 
-class Cached(Struct, array_like=True):
-    """What the provider should be holding: the prompt of the last turn in this line that it processed."""
-
-    length: int  # in items
-    size: int  # in the provider's tokens
-    time: float
-    lifetime: int | None
-    routing: bytes
-    entries: list[int]  # how many items each written entry covers
-    broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed
-
-
-class Trace(Struct, array_like=True):
-    prompt: bytes  # one digest of all its items
-    length: int  # in items
-    replies: int  # how many of the model's replies it held
-    weight: int  # its plain size
-    size: int  # in the provider's tokens: reported, or else estimated
-    anchored: bool  # whether `size` rests on a reported count
-    thread: bytes  # a digest of the client's id, empty without one
-    whole: bool  # false when the provider holds history that we never saw
-    window: bytes = b""  # a digest of the client's window id
-    compacting: bool = False
-    heads: list[bytes] = field(default_factory=list)  # the last few distinct heads of this line, newest last
-    since_bust: int | None = None  # turns since this line's last bust
-    since_compaction: int | None = None
-    bust_section: Section | None = None
-    cached: Cached | None = None
-    reply: tuple[Item, ...] = ()
-    answered: bool = False
-    seam: bytes = b""  # a digest of its last exchange, where the reply joins on
-    twins: list[str] = field(default_factory=list)  # turns of other conversations with the same prompt and no id
-
-
-class Record(Struct, array_like=True):
-    turn: Turn
-    trace: Trace | None  # None when the prompt could not be read
+def conversation_of(address: str) -> str:
+    return address.partition("-")[0]

@@ -1,66 +1,83 @@
 """What a window is made of."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
 
 from prefixwatch._model.columns import CALL, FRAGMENT, RESULT, SYSTEM, USER
-from prefixwatch._model.items import Item
+from prefixwatch._model.items import CALL_BYTES, Item
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.turn import LargeItem, Ledger
 
 _LARGEST = 3
 _UNPAIRED = 5
+_CALL_DIGEST = re.compile(b".{%d}" % CALL_BYTES, re.DOTALL)
 
 
-def draw_up(prompt: Prompt, *, whole: bool) -> Ledger:
+def draw_up(prompt: Prompt, limit: int | None, size: int | None, *, whole: bool) -> Ledger:
     """With `whole` false the provider holds part of the history, so a result's call may be there."""
-    columns, sizes = prompt.columns, prompt.columns.sizes
-    in_messages = [0] * prompt.messages_at + sizes[prompt.messages_at :]
-    results = sum(columns.where(RESULT, in_messages))
-    task_state = sum(columns.where(FRAGMENT + SYSTEM, in_messages)) + _current_request(prompt)
-    calls, answers = ([item.call for item in columns.where(letter, prompt.items)] for letter in (CALL, RESULT))
-    unanswered, orphaned = _unpaired(prompt, calls, answers) if calls != answers else ([], [])
-    largest = sorted(range(prompt.starts[0], len(sizes)), key=sizes.__getitem__, reverse=True)[:_LARGEST]
+    columns, sizes = prompt.columns, prompt.sizes
+    tools_at, instructions_at, messages_at = prompt.starts
+    messages = sizes[messages_at:]
+    results = sum(compress(messages, columns.mask(RESULT)[messages_at:]))
+    task_state = sum(compress(messages, columns.mask(FRAGMENT + SYSTEM)[messages_at:])) + _current_request(prompt)
+    unanswered, orphaned = _unpaired(prompt) if columns.calls != columns.results else ([], [])
     return Ledger(
-        instructions=sum(sizes[slice(*prompt.span("instructions"))]),
-        tools=sum(sizes[slice(*prompt.span("tools"))]),
+        instructions=sum(sizes[instructions_at:messages_at]),
+        tools=sum(sizes[tools_at:instructions_at]),
         task_state=task_state,
         tool_results=results,
-        history=sum(in_messages) - task_state - results,
-        largest=[_large_item(prompt, at) for at in largest],
+        history=sum(messages) - task_state - results,
+        largest=[_large_item(prompt, at) for at in _largest(sizes, tools_at)],
         unanswered_calls=unanswered,
         orphaned_results=orphaned if whole else [],
+        limit=limit,
+        fill=round(size / limit, 4) if limit and size is not None else None,
     )
+
+
+def _largest(sizes: list[int], start: int) -> list[int]:
+    """The positions of the largest items from `start` on. Of equal ones, the first."""
+    left, found = sizes[start:], []
+    for _ in left[:_LARGEST]:
+        at = left.index(max(left))
+        left[at] = -1
+        found.append(start + at)
+    return found
 
 
 def _current_request(prompt: Prompt) -> int:
     """What the user wrote in the last message that holds any of it."""
     letters, tokens = prompt.columns.letters, 0
     for at in range(letters.rfind(USER), prompt.messages_at - 1, -1):
-        tokens += prompt.items[at].tokens if letters[at] == USER[0] else 0
-        if prompt.items[at].first:
+        tokens += prompt.sizes[at] if letters[at] == USER[0] else 0
+        if prompt.columns.firsts[at]:
             break
     return tokens
 
 
-def _unpaired(prompt: Prompt, calls: list[bytes], answers: list[bytes]) -> tuple[list[str], list[str]]:
-    def paths(kind: str, surplus: Counter[bytes]) -> list[str]:
-        found = []
-        for at in reversed(range(len(prompt.items)) if surplus else ()):
-            item = prompt.items[at]
-            if item.kind == kind and surplus[item.call] > 0:
-                surplus[item.call] -= 1
+def _unpaired(prompt: Prompt) -> tuple[list[str], list[str]]:
+    """The paths of the calls that have no result, and of the results that have no call."""
+
+    def paths(letter: bytes, own: list[bytes], others: list[bytes]) -> list[str]:
+        surplus, found = Counter(own) - Counter(others), []
+        places = list(compress(range(len(prompt.items)), prompt.columns.mask(letter)))
+        for at, call in zip(reversed(places), reversed(own), strict=True) if surplus else ():
+            if surplus[call] > 0:
+                surplus[call] -= 1
                 found.append(at)
         return [prompt.path(at) for at in sorted(found)[:_UNPAIRED]]
 
-    made, answered = Counter(calls), Counter(answers)
-    return paths("call", made - answered), paths("result", answered - made)
+    calls, results = (_CALL_DIGEST.findall(one) for one in (prompt.columns.calls, prompt.columns.results))
+    return paths(CALL, calls, results), paths(RESULT, results, calls)
 
 
 def _large_item(prompt: Prompt, at: int) -> LargeItem:
     return LargeItem(prompt.path(at), prompt.items[at].kind, name_of(prompt.items, at) or None, prompt.items[at].tokens)
 
 
-def name_of(items: list[Item], at: int) -> str:
+def name_of(items: Sequence[Item], at: int) -> str:
     """An item's name. Most dialects leave a result to be named by its call."""
     item = items[at]
     if item.kind != "result" or item.name:

@@ -13,6 +13,8 @@ from pydantic import (
     field_validator,
 )
 
+from prefixwatch._model.reply import Usage
+
 Enforcement = Literal["off", "warn", "refuse"]
 
 
@@ -33,6 +35,12 @@ class Weights(Table):
     cached: NonNegativeFloat = 0.1
     output: NonNegativeFloat = 1.0
 
+    def spent(self, usage: Usage) -> int | None:
+        if usage.input is None:
+            return None
+        read = min(usage.input, usage.cache_read or 0)
+        return round((usage.input - read) * self.input + read * self.cached + (usage.output or 0) * self.output)
+
 
 class Limits(Table):
     item_warn_tokens: PositiveInt = 10_000
@@ -45,6 +53,7 @@ class Limits(Table):
     budget_tokens: PositiveInt | None = None
     budget_action: Enforcement = "refuse"
     budget_weights: Weights = Weights()
+    unchecked_budget_action: Literal["warn", "refuse"] = "warn"
     unreadable_action: Enforcement = "warn"
 
     @property

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from itertools import product
+from typing import Any, Literal, NamedTuple, get_args
 
-from prefixwatch._model.turn import Turn
+from prefixwatch._model.items import SECTIONS
+from prefixwatch._model.turn import Action, Cause, Reason, Rule, Turn
 
 NANO = 1_000_000_000  # dollars are added up as whole billionths
 
@@ -17,6 +19,22 @@ class Problem(NamedTuple):
     kind: Literal["bust", "opening", "miss", "compaction", "rule"]
     subject: str  # the section; for a miss its reason; for a rule its name
     detail: str = ""  # the cause; for a rule its action
+
+    @classmethod
+    def named(cls, label: str) -> "Problem | None":
+        """The problem whose fields, joined by spaces, make this label. None for one that only a later release knows."""
+        return _PROBLEMS.get(label)
+
+
+_PROBLEMS = {
+    " ".join(problem): problem
+    for problem in (
+        *(Problem(kind, *one) for kind in ("bust", "opening") for one in product(SECTIONS, get_args(Cause))),
+        *(Problem("miss", reason) for reason in get_args(Reason)),
+        Problem("compaction", "messages"),
+        *(Problem("rule", *one) for one in product(get_args(Rule), get_args(Action))),
+    )
+}
 
 
 class Loss(NamedTuple):

@@ -43,6 +43,7 @@ _RULES = {
     "window": "The window is full",
     "budget": "The budget is spent",
     "unreadable": "A body cannot be read",
+    "unchecked_budget": "A budget could not be checked",
     "bounds": "A body is out of bounds",
 }
 _RULE_FIXES = {
@@ -56,6 +57,7 @@ _RULE_FIXES = {
     "window": "Compact earlier, or shrink the largest items.",
     "budget": "Look for a loop in the conversation, or raise limits.budget_tokens.",
     "unreadable": "Send a JSON object in UTF-8, in a content encoding that the proxy knows.",
+    "unchecked_budget": "Check that Redis is healthy, or raise store.wait_ms if it is far away.",
     "bounds": "Send a smaller or simpler body.",
 }
 VERDICT_MEANINGS: dict[Verdict, str] = {

@@ -23,7 +23,7 @@ class Health:
         self.upstream_errors: Counter[str] = Counter(unreachable=0, timeout=0, cut=0)
         self.overhead = Histogram(
             "prefixwatch_overhead_seconds",
-            "Time from a turn's last byte arriving to its verdict.",
+            "Time from a turn's last byte arriving until it is forwarded or refused.",
             buckets=_OVERHEAD_BUCKETS,
             registry=None,
         )

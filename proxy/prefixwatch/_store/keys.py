@@ -1,11 +1,20 @@
 """The names of keys. Each begins with the version of the stored format."""
 
+from cachetools import TTLCache
+
 from prefixwatch._text.strings import utf8
 
 _PREFIX = b"pw1:"
 RELEASE_TTL = 30 * 86_400  # releases are compared long after their turns have expired
+_REMEMBERED = 20_000
+_RENEW_SECONDS = 600
+
+
+def recently_written(ttl: int) -> TTLCache[bytes, bytes]:
+    """For keys that need not be written on every turn. One that stays in use is renewed well before it expires."""
+    return TTLCache(_REMEMBERED, min(_RENEW_SECONDS, ttl / 2))
 
 
 def key(kind: str, *parts: str | bytes) -> bytes:
     """Parts are joined by a character that no label holds."""
-    return b"%b%b:%b" % (_PREFIX, kind.encode(), b"\n".join(p if isinstance(p, bytes) else utf8(p) for p in parts))
+    return b"%b%b:%b" % (_PREFIX, kind.encode(), b"\n".join([p if isinstance(p, bytes) else utf8(p) for p in parts]))

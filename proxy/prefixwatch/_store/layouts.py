@@ -1,45 +1,62 @@
 """A turn's layout, stored as its difference from its parent's: storage grows with a conversation, not its square."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-import msgspec
+from cachetools import LRUCache
 from msgspec import Struct
 
 from prefixwatch._lineage.align import align
 from prefixwatch._model.items import Item
 from prefixwatch._model.prompt import Layout
+from prefixwatch._model.turn import conversation_of
+from prefixwatch._store import codec
+from prefixwatch._store import operations as op
+from prefixwatch._store.keys import key
+
+_CACHED_ITEMS = 40_000
 
 
-class Delta(Struct, array_like=True):
-    base: str  # a turn of the same conversation, or ""
-    pieces: list[tuple[int, int, list[Item]]]  # a slice of the base's items, then new ones
+class _Delta(Struct, array_like=True):
+    base: str  # the address of a turn of the same conversation, or ""
+    pieces: list[tuple[int, int, Sequence[Item]]]  # a slice of the base's items, then new ones
     starts: tuple[int, int, int]
 
-    @classmethod
-    def extending(cls, base: str, length: int, layout: Layout) -> "Delta":
-        return cls(base, [(0, length, layout.items[length:])], layout.starts)
 
-    @classmethod
-    def between(cls, base: str, old: Layout, new: Layout) -> "Delta":
-        pieces, kept_from = [], 0
-        for hunk in align(old.items, new.items):
-            pieces.append((kept_from, hunk.old.start, new.items[hunk.new.start : hunk.new.stop]))
-            kept_from = hunk.old.stop
-        return cls(base, [*pieces, (kept_from, len(old.items), [])], new.starts)
+class Layouts:
+    def __init__(self, backend: op.Backend) -> None:
+        self._backend = backend
+        self.cached: LRUCache[str, Layout] = LRUCache(_CACHED_ITEMS, lambda one: min(len(one.items) + 1, _CACHED_ITEMS))
 
-
-_DELTA = msgspec.msgpack.Decoder(Delta)
+    async def deltas_around(self, address: str) -> dict[bytes, bytes]:
+        """Those of the turn's whole conversation, for `rebuild`."""
+        (deltas,) = await self._backend.run(op.GetTable(layouts_key(address)))
+        return dict(deltas)
 
 
-def rebuild(turn_id: str, stored: Mapping[bytes, bytes]) -> Layout | None:
+def layouts_key(address: str) -> bytes:
+    return key("l", conversation_of(address))
+
+
+def delta_of(new: Layout, base: str, old: Layout | None, unchanged: int) -> bytes:
+    """`old` is the base's layout. It is not needed when the base's items are the first `unchanged` of the new ones."""
+    if not (base and old):
+        return codec.encode(_Delta(base, [(0, unchanged, new.items[unchanged:])], new.starts))
+    pieces, kept_from = [], 0
+    for hunk in align(old.items, new.items):
+        pieces.append((kept_from, hunk.old.start, new.items[hunk.new.start : hunk.new.stop]))
+        kept_from = hunk.old.stop
+    return codec.encode(_Delta(base, [*pieces, (kept_from, len(old.items), [])], new.starts))
+
+
+def rebuild(address: str, stored: Mapping[bytes, bytes]) -> Layout | None:
     """None when a link of the chain was never written, or has been evicted."""
-    chain: list[Delta] = []
-    while turn_id:
-        encoded = stored.get(turn_id.encode())
+    chain: list[_Delta] = []
+    while address:
+        encoded = stored.get(address.encode())
         if encoded is None:
             return None
-        chain.append(_DELTA.decode(encoded))
-        turn_id = chain[-1].base
+        chain.append(codec.decode(encoded, _Delta))
+        address = chain[-1].base
     items: list[Item] = []
     for delta in reversed(chain):
         if len(delta.pieces) == 1 and delta.pieces[0][:2] == (0, len(items)):
@@ -47,5 +64,5 @@ def rebuild(turn_id: str, stored: Mapping[bytes, bytes]) -> Layout | None:
             continue
         base, items = items, []
         for start, end, added in delta.pieces:
-            items += base[start:end] + added
+            items += [*base[start:end], *added]
     return Layout(items, chain[0].starts)

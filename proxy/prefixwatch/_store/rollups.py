@@ -1,7 +1,8 @@
 """Running totals for each conversation and release, shared by all replicas.
 
-They are added up in the process and written a few times a second, so a request never waits for them. What is pending
-when the store fails is dropped: these feed the page and the API, while the metrics lose nothing.
+They are added up in the process and written in batches, so a request never waits for them. Totals that are pending when
+the store fails are dropped, since writing them again could count them twice. They feed only the page and the API, and
+the metrics lose nothing. A release's openings are kept until they have been written.
 """
 
 import asyncio
@@ -11,13 +12,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-import msgspec
 from cachetools import LRUCache
 from msgspec import Struct
 
 from prefixwatch._model.prompt import Layout
-from prefixwatch._model.turn import Finding, Turn, conversation_of
+from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._report.totals import Problem, Totals, count, count_loss, problems_of
+from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import RELEASE_TTL, key
 from prefixwatch._text.strings import utf8
@@ -46,7 +47,7 @@ class Listing(NamedTuple):
 class Conversation(Struct):
     id: str
     totals: Totals
-    first: str  # a turn's id
+    first: str  # a turn's address
     latest: str
 
 
@@ -71,13 +72,13 @@ class Details(NamedTuple):
     reviews: list[Finding]
 
 
-class Fleet:
+class Rollups:
     def __init__(self, backend: op.Backend, ttl: int) -> None:
         self._backend, self._ttl = backend, ttl
         self._openings: LRUCache[tuple[str, str], set[bytes]] = LRUCache(_RELEASES)
         self.first_seen: LRUCache[tuple[str, str], float] = LRUCache(_RELEASES)
         self._turns: list[Turn] = []
-        self._writes: list[op.Operation] = []
+        self._unwritten: list[op.Operation] = []  # openings
         self._timer: asyncio.Task[None] | None = None
         self._flushing = asyncio.Lock()
 
@@ -87,10 +88,10 @@ class Fleet:
 
     def add_opening(self, turn: Turn, name: bytes, opening: Layout) -> None:
         kept = self._openings.setdefault((turn.agent, turn.release), set())
-        if name not in kept and len(kept) < _OPENINGS:
+        if name not in kept and len(kept) < _OPENINGS and len(self._unwritten) < _RELEASES:
             kept.add(name)
-            fields = {name: msgspec.msgpack.encode(opening)}
-            self._writes.append(op.PutFields(key("p", turn.agent, turn.release), fields, RELEASE_TTL))
+            fields = {name: codec.encode(opening)}
+            self._unwritten.append(op.PutFields(key("p", turn.agent, turn.release), fields, RELEASE_TTL))
 
     async def _flush_soon(self) -> None:
         await asyncio.sleep(_FLUSH_SECONDS)
@@ -99,11 +100,11 @@ class Fleet:
 
     async def flush(self) -> None:
         async with self._flushing:
-            turns, writes, self._turns, self._writes = self._turns, self._writes, [], []
-            writes += [*self._conversation_writes(turns), *_release_writes(turns)]
+            turns, openings, self._turns = self._turns, list(self._unwritten), []
             unseen = list({(turn.agent, turn.release) for turn in turns} - self.first_seen.keys())
             with suppress(op.StoreAway):
-                await self._run(writes)
+                await self._run([*openings, *self._conversation_writes(turns), *_release_writes(turns)])
+                del self._unwritten[: len(openings)]
                 found = await self._run(op.GetFields(key("r", *pair), [b"=first"]) for pair in unseen)
                 self.first_seen.update(
                     {pair: float(first) for pair, (first,) in zip(unseen, found, strict=True) if first}
@@ -132,10 +133,10 @@ class Fleet:
         latest: dict[str, bytes] = {}
         for turn in turns:
             count(turn, totals[turn.conversation])
-            latest[turn.conversation] = turn.id.encode()
-            origin = conversation_of(turn.parent or "")
+            latest[turn.conversation] = turn.address.encode()
+            origin = turn.parent_conversation
             if origin != turn.conversation:
-                first[turn.conversation] = turn.id.encode()
+                first[turn.conversation] = turn.address.encode()
             troubled = (False, True) if any(problems_of(turn)) else (False,)
             names = (("", ""), (turn.agent, ""), (turn.agent, turn.release))
             listings = [Listing(agent, release, flag) for agent, release in names for flag in troubled]
@@ -178,12 +179,15 @@ def _conversation(name: bytes, table: dict[bytes, bytes]) -> Conversation:
 
 
 def _details(openings: dict[bytes, bytes], reviews: list[bytes]) -> Details:
-    findings = (msgspec.msgpack.decode(one, type=Finding) for one in reviews)
-    layouts = [msgspec.msgpack.decode(one, type=Layout) for one in openings.values()]
+    findings = (codec.decode(one, Finding) for one in reviews)
+    layouts = [codec.decode(one, Layout) for one in openings.values()]
     return Details(layouts, list({finding.kind: finding for finding in findings}.values()))
 
 
 # In a release's table, "turns" is a total, "bust tools added/turns" a problem's total, and "=last" a plain value.
+# Release 0.1 fails on a problem that it does not know, and passes over plain values. So the totals of newer problems
+# are named like those: "=+rule unchecked_budget warned/turns".
+_NEWER = "=+"
 
 
 def _release_writes(turns: list[Turn]) -> Iterable[op.Operation]:
@@ -198,14 +202,15 @@ def _release_writes(turns: list[Turn]) -> Iterable[op.Operation]:
             count(turn, totals)
             for problem, loss in problems_of(turn):
                 label = " ".join(problem)
-                problems[label]["turns"] += 1
-                count_loss(loss, problems[label])
-                values[f"={label}".encode()] = turn.id.encode()
+                added = problems[_NEWER + label if problem.subject in codec.RULES_SINCE_RELEASE_0_1 else label]
+                added["turns"] += 1
+                count_loss(loss, added)
+                values[f"={label}".encode()] = turn.address.encode()
         totals.update({f"{label}/{field}": n for label, added in problems.items() for field, n in added.items()})
         yield op.PutFields(key("r", *name), {b"=first": b"%f" % group[0].time}, RELEASE_TTL, overwrite=False)
         yield op.AddFields(key("r", *name), _encoded(totals), RELEASE_TTL)
         yield op.PutFields(key("r", *name), values, RELEASE_TTL)
-        reviews = {msgspec.msgpack.encode(f): turn.time for turn in group for f in turn.findings if f.rule == "review"}
+        reviews = {codec.encode(f): turn.time for turn in group for f in turn.findings if f.rule == "review"}
         if reviews:
             yield op.Rank(key("v", *name), reviews, _REVIEWS, RELEASE_TTL)
     if grouped:
@@ -219,11 +224,11 @@ def _release(name: bytes, table: dict[bytes, bytes]) -> Release:
     problems: dict[Problem, Tally] = {}
     for field, amount in _totals(table).items():
         label, _, total = field.rpartition("/")
-        if label:
-            example = table.get(f"={label}".encode(), b"").decode()
-            problems.setdefault(Problem._make(label.split(" ")), Tally(Counter(), example)).totals[total] = amount
-        else:
+        if not label:
             totals[total] = amount
+        elif problem := Problem.named(label):
+            example = table.get(f"={label}".encode(), b"").decode()
+            problems.setdefault(problem, Tally(Counter(), example)).totals[total] = amount
     last = float(table[b"=last"])
     return Release(agent, release, float(table.get(b"=first", last)), last, totals, problems)
 
@@ -233,4 +238,5 @@ def _encoded(totals: Totals) -> dict[bytes, int]:
 
 
 def _totals(table: dict[bytes, bytes]) -> Totals:
-    return Counter({name.decode(): int(value) for name, value in table.items() if not name.startswith(b"=")})
+    numbers = {name.decode().removeprefix(_NEWER): value for name, value in table.items() if value.isdigit()}
+    return Counter({name: int(value) for name, value in numbers.items() if not name.startswith("=")})

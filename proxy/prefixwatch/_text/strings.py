@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 _SLICE = 16_384
 # No token, number or id spans these points, so slices cut here add up to the same result as the whole.
-_SEAM = re.compile(r"(?<=\S)(?= )|(?<=\n)(?=\w)")
+_BOUNDARY = re.compile(r"(?<=\S)(?= )|(?<=\n)(?=\w)")
 
 
 def slices(text: str) -> Iterator[str]:
     """Cut text into pieces small enough that no single call on one holds the interpreter for long."""
     start = 0
     while len(text) - start > 2 * _SLICE:
-        seam = _SEAM.search(text, start + _SLICE, start + 2 * _SLICE)
-        end = seam.start() if seam else start + 2 * _SLICE
+        boundary = _BOUNDARY.search(text, start + _SLICE, start + 2 * _SLICE)
+        end = boundary.start() if boundary else start + 2 * _SLICE
         yield text[start:end]
         start = end
     yield text[start:]

@@ -25,7 +25,9 @@ PATTERN = (
 def encoding() -> tiktoken.Encoding:
     rows = map(bytes.split, lzma.decompress(VOCABULARY.read_bytes()).splitlines())
     ranks = {base64.b64decode(token): int(rank) for token, rank in rows}
-    return tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+    built = tiktoken.Encoding("o200k_base", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+    ranks.clear()  # counting uses the compiled copy, and this one takes 20 MB
+    return built
 
 
 def count_tokens(text: str) -> int:

@@ -18,10 +18,11 @@ class Buffers:
 
 
 class Lease:
-    """One request's share of the buffers, from its first byte until it has been sent on."""
+    """One request's share of the buffers, from its first byte until it has been both sent on and judged."""
 
     def __init__(self, buffers: Buffers) -> None:
-        self._buffers, self._held = buffers, 0
+        self._buffers, self._held, self._holders = buffers, 0, 1
+        self._closed = False
 
     async def read(self, request: web.Request) -> bytes:
         self._check_size(request.content_length or 0)
@@ -49,6 +50,16 @@ class Lease:
         if held > self._held and held + size > self._buffers.network.max_bytes_in_flight:
             raise Overloaded
 
+    def retain(self) -> None:
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._buffers.health.buffered_bytes -= self._held
+
     def close(self) -> None:
-        self._buffers.health.buffered_bytes -= self._held
-        self._held = 0
+        """The relay is done with the body. It may say so more than once."""
+        if not self._closed:
+            self._closed = True
+            self.release()

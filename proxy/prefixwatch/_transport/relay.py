@@ -14,10 +14,9 @@ from multidict import CIMultiDict
 
 from prefixwatch._aiohttp import SentOnce, is_client_slow, read_buffered
 from prefixwatch._config import ROOT_UPSTREAM, Route
-from prefixwatch._engine.exchange import Exchange
+from prefixwatch._engine.engine import Engine
+from prefixwatch._engine.exchange import Exchange, Refusal
 from prefixwatch._engine.intake import Overloaded, Request
-from prefixwatch._engine.watch import Watch
-from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.recording import Recorded, Recorder
 from prefixwatch._transport.buffers import Buffers, Lease
 from prefixwatch._transport.upstream import Upstreams, end_to_end
@@ -35,12 +34,10 @@ class _Relayed(web.StreamResponse):
 
 
 class Relay:
-    def __init__(
-        self, watch: Watch, upstreams: Upstreams, health: Health, buffers: Buffers, recorder: Recorder | None
-    ) -> None:
-        self._watch, self._upstreams, self._health = watch, upstreams, health
+    def __init__(self, engine: Engine, upstreams: Upstreams, buffers: Buffers, recorder: Recorder | None) -> None:
+        self._engine, self._upstreams, self._health = engine, upstreams, engine.health
         self._buffers, self._recorder = buffers, recorder
-        self._routes = watch.config.routes()
+        self._routes = engine.config.routes()
 
     def application(self) -> web.Application:
         application = web.Application()
@@ -83,7 +80,7 @@ class Relay:
         return await self._relay(request, upstream, None)
 
     def _route(self, target: str) -> tuple[Route | None, str]:
-        if self._watch.config.upstream:
+        if self._engine.config.upstream:
             return self._routes[ROOT_UPSTREAM], target
         name, _, rest = target[1:].partition("/")
         return self._routes.get(name), f"/{rest}"
@@ -93,7 +90,7 @@ class Relay:
     ) -> web.StreamResponse:
         with closing(Lease(self._buffers)) as lease:
             try:
-                exchange, body = await self._begin(request, route, target, dialect, lease)
+                exchange, answer = await self._admit(request, route, target, headers, dialect, lease)
             except Overloaded:
                 self._health.shed += 1
                 message = "too many bytes are in flight (network.max_bytes_in_flight)."
@@ -101,13 +98,48 @@ class Relay:
             except TimeoutError:
                 return _error(dialect, 408, "the request's body did not arrive in time.")
             try:
-                response = await self._answer(request, route, target, headers, exchange, body)
+                if isinstance(answer, Refusal):
+                    retry = {"retry-after": "1"} if answer.retry else {"x-should-retry": "false"}
+                    own = retry | await exchange.headers()
+                    response: web.StreamResponse = web.json_response(answer.body, status=answer.status, headers=own)
+                else:
+                    response = await self._forward(request, route, target, headers, exchange, answer)
                 await exchange.finish()
                 return response
             finally:
-                await exchange.finish(abandoned=True)  # does nothing, unless the client has left
+                exchange.abandon()
 
-    async def _answer(
+    async def _admit(
+        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect, lease: Lease
+    ) -> tuple[Exchange, SentOnce | Refusal]:
+        """Only the value returned holds the body, so that it can be freed long before the reply ends."""
+        body, unread = b"", None
+        try:
+            body = await lease.read(request)
+        except OutOfBounds as error:
+            unread = error
+        started, now = time.perf_counter(), time.time()
+        lowered = {name.lower(): value for name, value in request.headers.items()}
+        incoming = Request(route, dialect, request.path, lowered, body, now, _credential(request), lease)
+        exchange = self._engine.begin(incoming)
+        admission = await exchange.admit(incoming, unread)
+        self._health.overhead.observe(time.perf_counter() - started)
+        if self._recorder:
+            client = exchange.progress.client
+            names = {"x-prefixwatch-agent": client.agent, "x-prefixwatch-release": client.release}
+            recorded = Recorded(now, "POST", target, lowered | names, admission.body, upstream=route.name)
+            exchange.copy_reply_to(partial(self._recorder.append, recorded))
+        if admission.rewritten:
+            headers.popall("content-encoding", None)
+            headers.popall("content-length", None)
+
+        def sent() -> None:
+            lease.close()
+            exchange.start()
+
+        return exchange, admission.refusal or SentOnce(admission.body if admission.rewritten else body, sent)
+
+    async def _forward(
         self,
         request: web.Request,
         route: Route,
@@ -116,39 +148,13 @@ class Relay:
         exchange: Exchange,
         body: SentOnce,
     ) -> web.StreamResponse:
-        if refusal := exchange.refusal:
-            own = {"x-should-retry": "false", **exchange.headers()}
-            return web.json_response(refusal.body, status=refusal.status, headers=own)
-        if exchange.rewritten:
-            headers.popall("content-encoding", None)
-            headers.popall("content-length", None)
         try:
             upstream = await self._upstreams.send(route, "POST", target, headers, body)
         except _UPSTREAM_FAILURES as error:
-            response = self._unreachable(exchange.dialect, route, error, exchange.headers())
-            exchange.turn.status = response.status
+            response = self._unreachable(exchange.dialect, route, error, await exchange.headers())
+            exchange.reply_began(response.status, {})
             return response
         return await self._relay(request, upstream, exchange)
-
-    async def _begin(
-        self, request: web.Request, route: Route, target: str, dialect: Dialect, lease: Lease
-    ) -> tuple[Exchange, SentOnce]:
-        body, unread = b"", None
-        try:
-            body = await lease.read(request)
-        except OutOfBounds as error:
-            unread = error
-        started, now = time.perf_counter(), time.time()
-        headers = {name.lower(): value for name, value in request.headers.items()}
-        judged = Request(route, dialect, request.path, headers, body, now, _credential(request), lease.hold)
-        exchange = await self._watch.begin(judged, unread)
-        self._health.overhead.observe(time.perf_counter() - started)
-        sent, exchange.sent = exchange.sent or b"", None
-        if self._recorder:
-            names = {"x-prefixwatch-agent": exchange.turn.agent, "x-prefixwatch-release": exchange.turn.release}
-            recorded = Recorded(now, "POST", target, headers | names, sent, upstream=route.name)
-            exchange.copy_reply_to(partial(self._recorder.append, recorded))
-        return exchange, SentOnce(sent if exchange.rewritten else body, lease.close)
 
     async def _relay(
         self, request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
@@ -157,8 +163,8 @@ class Relay:
             response = _Relayed(status=upstream.status, reason=upstream.reason, headers=end_to_end(upstream.headers))
             response.absent = tuple(name for name in ("content-type", "server") if name not in upstream.headers)
             if exchange:
-                response.headers.update(exchange.headers())
                 exchange.reply_began(upstream.status, upstream.headers)
+                response.headers.update(await exchange.headers())
             if request.version < aiohttp.HttpVersion11:
                 response.force_close()  # which is how a reply of unknown length ends
             await response.prepare(request)

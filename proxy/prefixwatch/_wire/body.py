@@ -2,15 +2,16 @@
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from prefixwatch._model.items import Block
-from prefixwatch._model.prompt import Origin
+from prefixwatch._model.runs import Origin
 from prefixwatch._text.strings import label
 from prefixwatch._wire import bounds
 from prefixwatch._wire.dialects.base import Dialect, Fields, Source
@@ -45,30 +46,36 @@ def _list_opening(field: str) -> re.Pattern[bytes]:
 class Body:
     text: bytes  # the request's bytes, with any lone surrogate replaced
     fields: Fields
+    stretches: Stretches
     messages_at: int | None  # the byte at which the first message starts, when that is certain
     known: list[Stretch]  # the first messages, which are left out of `fields`
+    rest_at: int  # the byte at which the other messages start
 
-    def __init__(self, dialect: Dialect, text: bytes, path: str, stretches: Stretches) -> None:
-        self.dialect, self._field = dialect, dialect.sources[-1].field
+    def __init__(
+        self, dialect: Dialect, text: bytes, path: str, stretches_of: Callable[[bytes], Stretches], *, hosted: bool
+    ) -> None:
+        self.dialect, self.hosted, self._field = dialect, hosted, dialect.sources[-1].field
         self._elements: dict[str, list[Raw]] = {}
+        self._stretch_elements: tuple[int, list[Raw]] = (-1, [])  # of the stretch that was last read again
         bounds.check_values(text)
         with parsing():
             try:
-                self._split(text, stretches)
+                self._split(text, stretches_of)
             except msgspec.DecodeError:
-                self._split(without_lone_surrogates(text), stretches)
-            self.envelope = envelope = dialect.envelope(self.fields, path)
-        envelope.model = label(envelope.model, _MODEL_CHARS)
+                self._split(without_lone_surrogates(text), stretches_of)
+            envelope = dialect.envelope(self.fields, path)
+        self.envelope = replace(envelope, model=label(envelope.model, _MODEL_CHARS))
         if self._field not in self.fields.raw and not (
             envelope.previous or envelope.hidden or "prompt" in self.fields.raw
         ):
             raise Unreadable(f"it has no `{self._field}`")
 
-    def _split(self, text: bytes, stretches: Stretches) -> None:
-        self.text = text
+    def _split(self, text: bytes, stretches_of: Callable[[bytes], Stretches]) -> None:
+        self.text, self.stretches = text, stretches_of(text)
         if opening := _list_opening(self._field).search(text):
+            self.messages_at, self.known = opening.end(), self.stretches.recall(opening.end())
+            self.rest_at = opening.end() + sum([stretch.length for stretch in self.known])
             # The name could also be that of a nested list. A placeholder in the cut shows whether it was the real one.
-            self.messages_at, self.known = opening.end(), stretches.recall(self.dialect.name, text, opening.end())
             view = memoryview(text)
             with suppress(msgspec.DecodeError):
                 self.fields = Fields(
@@ -78,17 +85,13 @@ class Body:
                 if rest and bytes(rest[0]) == _PLACEHOLDER:
                     self._elements[self._field] = rest[1:]
                     return
-        self.messages_at, self.known, self.fields = None, [], Fields(_FIELDS.decode(text))
-
-    @property
-    def rest_at(self) -> int:
-        return (self.messages_at or 0) + sum(stretch.length for stretch in self.known)
+        self.messages_at, self.known, self.rest_at, self.fields = None, [], 0, Fields(_FIELDS.decode(text))
 
     def is_list(self, field: str) -> bool:
         return field in self.fields.raw and memoryview(self.fields.raw[field])[0] == ord("[")
 
     def elements(self, field: str) -> list[Raw]:
-        """Of a list; any other value is its own one element. The messages are those after the known stretches."""
+        """The elements of a list, or any other value alone. The messages are those after the known stretches."""
         if field not in self._elements:
             self._elements[field] = self._split_field(field)
         return self._elements[field]
@@ -101,11 +104,13 @@ class Body:
         return elements
 
     def element(self, origin: Origin) -> Raw:
-        field, index, at = origin.field[1:], origin.index or 0, self.messages_at or 0
+        field, index, at = origin.field[1:], origin.element or 0, self.messages_at or 0
         for stretch in self.known if field == self._field else ():
-            if index < len(stretch.origins):
-                return _ELEMENTS.decode(b"[%b0]" % self.text[at : at + stretch.length])[index]
-            index, at = index - len(stretch.origins), at + stretch.length
+            if index < stretch.messages:
+                if self._stretch_elements[0] != at:
+                    self._stretch_elements = at, _ELEMENTS.decode(b"[%b0]" % self.text[at : at + stretch.length])
+                return self._stretch_elements[1][index]
+            index, at = index - stretch.messages, at + stretch.length
         return self.elements(field)[index]
 
     def blocks(self, origin: Origin) -> list[Block]:
@@ -116,4 +121,6 @@ class Body:
 def blocks_of(source: Source, element: Raw) -> list[Block]:
     value = msgspec.json.decode(element)
     bounds.check_depth(value)
-    return source.blocks(value)
+    blocks = source.blocks(value)
+    bounds.check_items(len(blocks))
+    return blocks

@@ -6,6 +6,7 @@ MAX_DEPTH = 128
 MAX_ITEMS = 50_000
 MAX_VALUES = 4_000_000
 _CHUNK = 1 << 20
+_CONTAINERS = (dict, list)
 
 
 class OutOfBounds(Exception):
@@ -24,7 +25,7 @@ def check_items(items: int) -> None:
 def check_depth(value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH):
-        nested = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, _CONTAINERS)]
         level = [inner for one in nested for inner in one]
         if not level:
             return

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from msgspec import Struct
-
+from prefixwatch._model.client import Client
 from prefixwatch._text.strings import label
 
 OWN_HEADERS = ("x-prefixwatch-conversation", "x-prefixwatch-agent", "x-prefixwatch-release")
@@ -22,6 +21,7 @@ _SESSION = (
 _THREAD = ("x-claude-code-agent-id", "thread-id", "thread_id", "x-opencode-session-id")
 # A sub-agent with a session of its own names the one that started it.
 _PARENT_SESSION = ("x-opencode-parent-session-id", "x-parent-session-id")
+_OWN_SESSION = "x-opencode-session-id"  # the id by which sub-agents name this one
 _SUB_AGENT = ("x-claude-code-agent-id", "x-codex-parent-thread-id", *_PARENT_SESSION)
 _AFFINITY = ("x-session-affinity", "x-session-id")
 _WINDOW = "x-codex-window-id"  # changes at each compaction
@@ -46,26 +46,11 @@ _USER_AGENT = re.compile(r"(?P<name>[^/\s]+(?:/[^\d\s][^/\s]*)?)(?:[/ ]v?(?P<ver
 UNNAMED = "unknown"
 
 
-class Client(Struct, frozen=True):
-    agent: str
-    release: str
-    session: str  # "" when the client sends no id
-    thread: str  # the session, narrowed to one main agent or sub-agent
-    parent_session: str
-    sub_agent: bool
-    affinity: str
-    window: str
-    compacting: bool
-    compacted: bool
-    long_context: bool
-    final_status: int  # of a refusal that this client should not try to get round
-
-
 def identify(headers: Mapping[str, str], agent: str | None = None, release: str | None = None) -> Client:
     """Read lower-cased headers. `agent` and `release` stand in where the request names none."""
 
     def first(names: tuple[str, ...]) -> str:
-        return next((headers[name] for name in names if headers.get(name)), "")
+        return next(filter(None, map(headers.get, names)), "")
 
     program = _USER_AGENT.match(headers.get("user-agent", "")[:200])
     name, version = (program["name"], program["version"]) if program else (None, None)
@@ -76,9 +61,10 @@ def identify(headers: Mapping[str, str], agent: str | None = None, release: str 
         session=session,
         thread=f"{session} {thread}".strip(),
         parent_session=first(_PARENT_SESSION),
+        own_session=headers.get(_OWN_SESSION) or session,
         sub_agent=bool(first(_SUB_AGENT)),
         affinity=first(_AFFINITY),
-        window=headers.get(_WINDOW, ""),
+        window_id=headers.get(_WINDOW, ""),
         compacting=any(pattern.search(headers[name]) for name, pattern in _COMPACTING.items() if name in headers),
         compacted=_COMPACTED in headers,
         long_context="context-1m" in headers.get("anthropic-beta", ""),

@@ -1,4 +1,4 @@
-"""Phrases by which clients mark what a piece of text is for."""
+"""The phrases by which clients mark what a piece of text is for."""
 
 import re
 
@@ -17,7 +17,7 @@ _KNOWN: tuple[tuple[Role, str, Hint], ...] = (
     ("user", "<state_snapshot>", "summary"),  # Gemini CLI
     ("user", "What did we do so far?", "summary"),  # opencode
 )
-# A marker opens its text. Further in, it is more likely a quotation. System prompts take longer to get to it.
+# Such a phrase opens its text. Further in, it is more likely a quotation. System prompts take longer to get to it.
 _REACH: dict[Role, int] = {"user": 400, "system": 4000, "model": 0}
 
 _SUMMARY_LIKE = re.compile(r"summar[yi]|\bcompact|\bcondense|\brecap\b", re.IGNORECASE)

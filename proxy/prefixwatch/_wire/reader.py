@@ -1,151 +1,181 @@
-"""From a body to its prompt. Only messages not seen before are parsed."""
+"""From a body to its prompt, in two steps.
+
+`draft` parses the elements that were not seen before, which is quick and bounds their sizes. `finish` counts and
+fingerprints them, which can wait until the request has been forwarded.
+"""
 
 import secrets
-from typing import NamedTuple
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
+from msgspec import Raw
 from msgspec.structs import replace
 from xxhash import xxh3_128_intdigest
 
-from prefixwatch._cache.profiles import DEFAULTS, Profile
-from prefixwatch._model.items import SECTIONS, Block, Item, Section
-from prefixwatch._model.prompt import Entry, Origin, Prompt
-from prefixwatch._wire import bounds
+from prefixwatch._cache.profiles import DEFAULTS
+from prefixwatch._model.items import SECTIONS, Block, Section
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.runs import Entry, Run, pack, unpack
 from prefixwatch._wire.body import Body, blocks_of, parsing
 from prefixwatch._wire.dialects.base import Dialect, Source
-from prefixwatch._wire.fingerprint import Fingerprinter, footprint
+from prefixwatch._wire.draft import Draft, Known, New, Part, extent_of
+from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.memo import Memo
-from prefixwatch._wire.slots import Slots
 from prefixwatch._wire.stretches import Stretch, Stretches
 from prefixwatch._wire.values import compact
 
-_ENTRY_BYTES = 400
-
-
-class TooMuchWork(Exception):
-    """More of the body is new than the caller had time for."""
-
-
-class _Settings(NamedTuple):
-    slots: Slots
-    blocks: dict[str, list[Block]]  # by their pointer
-
-
-class _Allowance:
-    def __init__(self, new_bytes: float) -> None:
-        self._left = new_bytes
-
-    def spend(self, new_bytes: int) -> None:
-        self._left -= new_bytes + _ENTRY_BYTES
-        if self._left < 0:
-            raise TooMuchWork
+_ELEMENT_BYTES = 400  # reading an element takes as long as reading this many bytes of text, however short it is
+_BYTES_OVERHEAD = 40  # of a bytes object
 
 
 class PromptReader:
-    def __init__(self, hasher: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
-        self._hasher = hasher
-        self._entries: Memo[Entry] = Memo(memo_bytes // 2)
-        self._known_settings: Memo[_Settings] = Memo(memo_bytes // 16)
-        self._stretches = Stretches(memo_bytes // 2)
-        self._seed = secrets.randbits(64)  # so that nobody can craft two messages with one fast hash
+    def __init__(self, fingerprinter: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
+        self._fingerprinter = fingerprinter
+        self._stretches: Memo[Stretch] = Memo(memo_bytes // 2, Stretch.footprint)
+        self._entries: Memo[bytes] = Memo(memo_bytes // 2, lambda packed: _BYTES_OVERHEAD + len(packed))
+        # One for each way of reading bytes. They are secret, so that nobody can craft two messages with one hash.
+        self._seeds: defaultdict[object, int] = defaultdict(lambda: secrets.randbits(63))
 
-    def open(self, dialect: Dialect, text: bytes, path: str) -> Body:
-        return Body(dialect, text, path, self._stretches)
+    def split(self, dialect: Dialect, text: bytes, path: str, *, hosted: bool) -> Body:
+        """`hosted`: whether the upstream is a provider's own, which leaves some blocks out of the prompt."""
+        seed = self._seeds["stretch", dialect.name, hosted]
+        return Body(dialect, text, path, partial(Stretches, self._stretches, seed), hosted=hosted)
 
-    def read(self, body: Body, profile: Profile, max_new_bytes: float = float("inf")) -> Prompt:
+    def draft(self, body: Body, settings: Sequence[str]) -> Draft:
+        """`settings` names the parameters that the provider's cache depends on, beside the model."""
         *of_the_head, of_messages = body.dialect.sources
-        sections = {section: Slots() for section in SECTIONS}
-        homes: dict[Section, str] = {"settings": "/model", "tools": "/tools", "messages": f"/{of_messages.field}"}
-        allowance = _Allowance(max_new_bytes)
         with parsing():
-            sections["settings"], settings = self._settings(body, profile)
-            for source in of_the_head:
-                if source.section not in homes or source.field in body.fields.raw:
-                    homes[source.section] = f"/{source.field}"
-                for origin in self._origins(body, source, 0, allowance):
-                    sections[source.section].add(origin, hosted=profile.hosted)
-            rest = self._origins(body, of_messages, sum(len(one.origins) for one in body.known), allowance)
-        if body.messages_at is not None:
-            self._stretches.remember(body.dialect.name, body.text, body.rest_at, body.elements(of_messages.field), rest)
-        _place_messages([*body.known, Stretch(0, rest, None)], sections, profile, leading=not body.envelope.previous)
-        # Where instructions are messages, the first other message stands in their place.
-        first_message = next((origin.pointer for origin in sections["messages"].origins), homes["messages"])
-        homes.setdefault("instructions", first_message)
+            parts = [self._settings(body, settings)]
+            parts += [self._field(body, source) for source in of_the_head if source.field in body.fields.raw]
+            parts += self._messages(body, of_messages)
+        new = [one for part in parts for one in part.elements if isinstance(one, New)]
+        work = sum([_ELEMENT_BYTES + len(block.text) + len(block.opaque) for one in new for block in one.blocks])
+        return Draft(body, settings, parts, extent_of(parts), work + 32 * len(body.elements(of_messages.field)))
 
-        whole, starts = Slots(), []
-        for slots in sections.values():
-            starts.append(len(whole.items))
-            whole.extend(slots)
-        bounds.check_items(len(whole.items))
-        if body.envelope.breakpoint:
-            whole.breakpoints.append((len(whole.items), body.envelope.breakpoint))
-        return Prompt(
-            items=whole.items,
-            starts=(starts[1], starts[2], starts[3]),
-            columns=whole.columns,
-            origins=whole.origins,
-            offsets=whole.offsets,
-            homes=homes,
-            breakpoints=whole.breakpoints,
-            envelope=body.envelope,
-            blocks=lambda origin: settings.get(origin.field) or body.blocks(origin),
+    def finish(self, draft: Draft) -> Prompt:
+        body = draft.body
+        runs: dict[Section, list[Run]] = {section: [] for section in SECTIONS}
+        leading = not body.envelope.previous  # tools and system messages that lead the list belong to the head
+        for part in draft.parts:
+            for run in self._runs(part) if part.elements or part.key else part.stretch.runs:
+                if part.section == "messages":
+                    leading = leading and run.section != "messages"
+                runs[run.section if leading or part.section != "messages" else "messages"].append(run)
+        fields: dict[Section, str] = {"settings": "/model"}
+        for source in body.dialect.sources:
+            if source.section not in fields or source.field in body.fields.raw:
+                fields[source.section] = f"/{source.field}"
+        names = draft.settings
+        return Prompt.of(
+            runs, fields, body.envelope, lambda origin: body.blocks(origin) if origin.field else _settings(body, names)
         )
 
-    def _origins(self, body: Body, source: Source, first: int, allowance: _Allowance) -> list[Origin]:
-        field, is_list, seed = f"/{source.field}", body.is_list(source.field), self._seed ^ id(source)
-        origins = []
-        for index, element in enumerate(body.elements(source.field), first):
-            key = xxh3_128_intdigest(element, seed)
-            entry = self._entries.get(key)
-            if entry is None:
-                allowance.spend(len(element))
-                entry = self._entry(blocks_of(source, element), listed=source.section == "messages")
-                self._entries.put(key, entry, _ENTRY_BYTES + sum(map(footprint, entry.items)))
-            origins.append(Origin(field, index if is_list else None, entry))
-        return origins
+    def _settings(self, body: Body, names: Sequence[str]) -> Part:
+        raw = body.fields.raw
+        sent = b"\0".join([repr((body.envelope.model, names)).encode(), *[raw.get(_top(name), b"") for name in names]])
+        key = xxh3_128_intdigest(sent, self._seeds["settings"])
+        if stretch := self._stretches.get(key):
+            return Part("settings", stretch)
+        blocks = _settings(body, names)
+        return Part("settings", Stretch(()), "", None, [New(key, blocks, range(len(blocks)))], key)
 
-    def _entry(self, blocks: list[Block], *, listed: bool) -> Entry:
-        bounds.check_items(len(blocks))
-        return Entry(
-            items=self.items(blocks, listed=listed),
-            pointers=tuple(block.pointer for block in blocks),
-            breakpoints=tuple((at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint),
-            exempt=tuple(at for at, block in enumerate(blocks) if block.exempt),
+    def _field(self, body: Body, source: Source) -> Part:
+        """The tools or the instructions, which are usually the same as ever and are remembered whole."""
+        seed = self._seeds["field", body.dialect.name, source.field, body.hosted]
+        key = xxh3_128_intdigest(body.fields.raw[source.field], seed)
+        if stretch := self._stretches.get(key):
+            return Part(source.section, stretch)
+        elements, start = self._elements(body, source, body.elements(source.field), 0), _start(body, source)
+        return Part(source.section, Stretch(()), f"/{source.field}", start, elements, key)
+
+    def _messages(self, body: Body, source: Source) -> Iterator[Part]:
+        field, messages, known = f"/{source.field}", body.elements(source.field), body.known
+        if body.messages_at is None:
+            yield Part("messages", Stretch(()), field, _start(body, source), self._elements(body, source, messages, 0))
+            return
+        yield from [Part("messages", stretch) for stretch in known if stretch.open_hash is None]
+        skipped = sum([stretch.messages for stretch in known])
+        for places, key, stretch in body.stretches.cut(known, body.rest_at, messages):
+            # Behind a stretch that was dropped from the memo, or has changed, the next ones may still be there.
+            if key and stretch.open_hash is None and (ready := self._stretches.get(key)):
+                yield Part("messages", ready)
+            else:
+                start = skipped + places.start
+                elements = self._elements(body, source, messages[places.start : places.stop], start)
+                yield Part("messages", stretch, field, start, elements, key)
+
+    def _elements(self, body: Body, source: Source, elements: Sequence[Raw], start: int) -> list[Known | New]:
+        seed = self._seeds["element", body.dialect.name, source.field, body.hosted]
+        found: list[Known | New] = []
+        for index, element in enumerate(elements, start):
+            opens_head = not index and source.section != "messages"
+            key = xxh3_128_intdigest(element, seed + opens_head)
+            if packed := self._entries.get(key):
+                found.append((unpack(packed), packed))
+                continue
+            blocks = blocks_of(source, element)
+            # A hosted provider leaves out deferred tools, and the billing block where it comes first.
+            rendered = [
+                at
+                for at, block in enumerate(blocks)
+                if not (body.hosted and block.exempt and (block.kind == "tool" or opens_head))
+            ]
+            found.append(New(key, blocks, rendered))
+        return found
+
+    def _runs(self, part: Part) -> tuple[Run, ...]:
+        entries = [self._entry(one, part.section) if isinstance(one, New) else one for one in part.elements]
+        runs, start = list(part.stretch.runs), part.start
+        leading = part.section == "messages" and not (runs and runs[-1].section == "messages")
+        sections = []
+        for entry, _ in entries:
+            leading = leading and entry.section != "messages"
+            sections.append(entry.section if leading else part.section)
+        for section, group in groupby(zip(sections, entries, strict=True), lambda pair: pair[0]):
+            run = Run.of(section, part.field, start, [entry for _, entry in group])
+            runs.append(runs.pop().followed_by(run) if runs and runs[-1].section == section else run)
+            start = None if start is None else start + len(run.entries)
+        if part.key:
+            self._stretches.put(part.key, replace(part.stretch, runs=tuple(runs)))
+        return tuple(runs)
+
+    def _entry(self, element: New, section: Section) -> Known:
+        blocks, rendered = element.blocks, element.rendered
+        items = self._fingerprinter.items(blocks, listed=section == "messages")
+        marked = [(at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint]
+        entry = Entry(
+            section=_section_when_leading(blocks),
+            items=tuple([items[at] for at in rendered]),
+            pointers=tuple([blocks[at].pointer for at in rendered]),
+            offsets=tuple(rendered),
+            breakpoints=tuple([(bisect_right(rendered, at), lifetime) for at, lifetime in marked]),
         )
-
-    def items(self, blocks: list[Block], *, listed: bool = True) -> tuple[Item, ...]:
-        """The items of one message."""
-        return tuple(
-            replace(self._hasher.item(block), first=not at and block.kind != "setting", listed=listed)
-            for at, block in enumerate(blocks)
-        )
-
-    def _settings(self, body: Body, profile: Profile) -> _Settings:
-        """One item for each setting, sent or not, so that sending one moves no other item."""
-        raw, model = body.fields.raw, body.envelope.model
-        sent = b"\0".join([raw.get(name.partition(".")[0], b"") for name in profile.settings])
-        key = (model, xxh3_128_intdigest(sent, self._seed), *profile.settings)
-        if known := self._known_settings.get(key):
-            return known
-        settings = _Settings(Slots(), {})
-        for name in ("model", *profile.settings):
-            value = model if name == "model" else body.fields.get(name)
-            text = "(default)" if value is None or value in DEFAULTS.get(name, ()) else compact(value)
-            pointer, blocks = "/" + name.replace(".", "/"), [Block("setting", "system", text, name=name)]
-            settings.blocks[pointer] = blocks
-            settings.slots.add(Origin(pointer, None, self._entry(blocks, listed=False)), hosted=False)
-        return self._known_settings.put(key, settings, 2 * len(sent) + 3 * _ENTRY_BYTES * len(settings.blocks))
+        return entry, self._entries.put(element.key, pack(entry))
 
 
-def _place_messages(
-    stretches: list[Stretch], sections: dict[Section, Slots], profile: Profile, *, leading: bool
-) -> None:
-    """While `leading`, tools and system messages in the list of messages belong to the head."""
-    for stretch in stretches:
-        if stretch.slots and not leading:
-            sections["messages"].extend(stretch.slots)
-            continue
-        for origin in stretch.origins:
-            for item in origin.entry.items[:1]:
-                leading = leading and item.role == "system"
-                section: Section = ("tools" if item.kind == "tool" else "instructions") if leading else "messages"
-                sections[section].add(origin, hosted=profile.hosted)
+def _section_when_leading(blocks: Sequence[Block]) -> Section:
+    """A message with no blocks does not end the head."""
+    if blocks and blocks[0].role != "system":
+        return "messages"
+    return "tools" if blocks and blocks[0].kind == "tool" else "instructions"
+
+
+def _start(body: Body, source: Source) -> int | None:
+    return 0 if body.is_list(source.field) else None
+
+
+def _top(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _settings(body: Body, names: Sequence[str]) -> list[Block]:
+    """One block for each setting, sent or not, so that sending one moves no other item."""
+    blocks = []
+    for name in ("model", *names):
+        value = body.envelope.model if name == "model" else body.fields.get(name)
+        text = "(default)" if value is None or value in DEFAULTS.get(name, ()) else compact(value)
+        blocks.append(Block("setting", "system", text, "/" + name.replace(".", "/"), name))
+    return blocks

@@ -8,7 +8,8 @@ from typing import Any
 
 from xxhash import xxh3_128_intdigest
 
-from prefixwatch._model.prompt import Origin, Prompt
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.runs import Origin
 from prefixwatch._text.tokens import count_tokens
 from prefixwatch._text.truncate import MINIMUM_CAP, truncate
 from prefixwatch._wire.body import Body
@@ -24,25 +25,27 @@ _NO_EDIT = (0, 0, b"")
 
 class Truncator:
     def __init__(self, memo_bytes: int = 16 << 20) -> None:
-        self._edits: Memo[_Edit] = Memo(memo_bytes)
+        self._edits: Memo[_Edit] = Memo(memo_bytes, lambda edit: 200 + len(edit[2]))
         self._seed = secrets.randbits(64)
 
     def cut(self, original: bytes, body: Body, prompt: Prompt, oversized: list[int], cap: int) -> bytes:
         """`original` with the results at these positions cut to `cap` tokens each, where cutting text is enough."""
         pieces, copied, searched = [], 0, body.messages_at or 0
-        for origin, places in groupby(oversized, prompt.origins.__getitem__):
-            message = bytes(body.element(origin))
+        for _, group in groupby(map(prompt.items.origin, oversized), lambda origin: origin.element_path):
+            origins = list(group)
+            message = bytes(body.element(origins[0]))
             message_at = body.text.index(message, searched)
             searched = message_at + len(message)
-            for at in places:
-                start, end, replacement = self._edit(body, origin, message, prompt.offsets[at], cap)
+            for origin in origins:
+                start, end, replacement = self._edit(body, origin, message, cap)
                 if replacement:
                     pieces += [original[copied : message_at + start], replacement]
                     copied = message_at + end
         return b"".join([*pieces, original[copied:]])
 
-    def _edit(self, body: Body, origin: Origin, message: bytes, offset: int, cap: int) -> _Edit:
-        key = (xxh3_128_intdigest(message, self._seed), offset, cap)
+    def _edit(self, body: Body, origin: Origin, message: bytes, cap: int) -> _Edit:
+        offset = origin.block or 0
+        key = xxh3_128_intdigest(b"%b %d %d %b" % (body.dialect.name.encode(), offset, cap, message), self._seed)
         if known := self._edits.get(key):
             return known
         block = body.blocks(origin)[offset]
@@ -58,7 +61,7 @@ class Truncator:
             return _NO_EDIT
         content = body.dialect.replace_text(content, truncate(text, cap - staying))
         replacement = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
-        return self._edits.put(key, (start, end, replacement), 300 + len(replacement))
+        return self._edits.put(key, (start, end, replacement))
 
 
 def _locate(document: bytes, pointer: str) -> tuple[int, int]:

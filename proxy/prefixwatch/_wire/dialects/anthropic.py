@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from prefixwatch._model.items import Block, Role
 from prefixwatch._model.prompt import Envelope
-from prefixwatch._model.reply import Reply, Usage
+from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects import media
 from prefixwatch._wire.dialects.base import (
     Dialect,
     Fields,
-    Overflow,
     ReplyParser,
     Source,
     breakpoint_of,
@@ -106,7 +105,7 @@ def _usage(usage: Json) -> Usage:
         cache_read=count(usage.get("cache_read_input_tokens")),
         cache_write=count(usage.get("cache_creation_input_tokens")),
         output=count(usage.get("output_tokens")),
-        window=total(passes[-1]) if passes else None if looped else total(usage),
+        prompt_size=total(passes[-1]) if passes else None if looped else total(usage),
     )
 
 

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from prefixwatch._cache.profiles import ProfileName
 from prefixwatch._model.items import Block, Section
 from prefixwatch._model.prompt import Envelope
-from prefixwatch._model.reply import Reply
+from prefixwatch._model.reply import Overflow, Reply
+from prefixwatch._model.turn import ProfileName
 from prefixwatch._wire.values import Json, obj, string
 
 _LIFETIMES = {"1h": 3600, "12h": 43_200}
@@ -41,11 +41,6 @@ class Source(NamedTuple):
     field: str
     section: Section
     blocks: Callable[[Any], list[Block]]
-
-
-class Overflow(NamedTuple):
-    tokens: int
-    limit: int
 
 
 class ReplyParser(ABC):

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from prefixwatch._model.items import Block
 from prefixwatch._model.prompt import Envelope
-from prefixwatch._model.reply import Reply, Usage
+from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects import openai
-from prefixwatch._wire.dialects.base import Dialect, Fields, Overflow, ReplyParser, Source, marked, tool_result
+from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, tool_result
 from prefixwatch._wire.values import Json, compact, count, obj, objects, string
 
 _DONE = b"[DONE]"  # This payload ends a stream. It is a convention of this dialect, and no part of server-sent events.
@@ -104,7 +104,7 @@ class _Parser(ReplyParser):
         read = count(self._figures.get("prompt_cache_hit_tokens", self._figures.get("cache_n")))
         computed = count(self._figures.get("prompt_n"))
         total = read + computed if usage.input is None and read is not None and computed is not None else usage.input
-        return replace(usage, input=total, window=total, cache_read=read)
+        return replace(usage, input=total, prompt_size=total, cache_read=read)
 
 
 class Chat(Dialect):
@@ -119,11 +119,10 @@ class Chat(Dialect):
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
         found = openai.cache_options(fields)
-        if deployment := _AZURE_DEPLOYMENT.search(path):
-            found.model = found.model or deployment[1]
+        if not found.model and (deployment := _AZURE_DEPLOYMENT.search(path)):
+            found = replace(found, model=deployment[1])
         shortening = compact([fields.get("transforms"), fields.get("plugins")])  # OpenRouter
-        found.makes_room = "middle-out" in shortening or "context-compression" in shortening
-        return found
+        return replace(found, makes_room="middle-out" in shortening or "context-compression" in shortening)
 
     def parser(self) -> ReplyParser:
         return _Parser()

@@ -5,9 +5,9 @@ from typing import Any
 
 from prefixwatch._model.items import Block, Kind, Role
 from prefixwatch._model.prompt import Envelope
-from prefixwatch._model.reply import Reply, Usage
+from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects import media
-from prefixwatch._wire.dialects.base import Dialect, Fields, Overflow, ReplyParser, Source
+from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
 
 _STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 504: "DEADLINE_EXCEEDED"}
@@ -125,7 +125,7 @@ class _Parser(ReplyParser):
         if (total := count(self._usage.get("promptTokenCount"))) is not None:
             output = sum(count(self._usage.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
             read = count(self._usage.get("cachedContentTokenCount")) or 0  # Gemini leaves a zero out
-            usage = Usage(input=total, cache_read=read, output=output, window=total)
+            usage = Usage(input=total, cache_read=read, output=output, prompt_size=total)
         return Reply("", _parts({"parts": parts}, "model"), usage, self._finished)
 
 

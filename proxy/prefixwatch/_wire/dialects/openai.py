@@ -63,6 +63,7 @@ def _part(part: Json, role: Role, pointer: str) -> Block:
 
 
 def cache_options(fields: Fields) -> Envelope:
+    """The part of an envelope that both dialects have."""
     options = obj(fields.get("prompt_cache_options"))
     return Envelope(
         model=string(fields.get("model")),
@@ -76,7 +77,7 @@ def cache_options(fields: Fields) -> Envelope:
 def usage(counts: Json, input_name: str, output_name: str) -> Usage:
     details, total = obj(counts.get(f"{input_name}_details")), count(counts.get(input_name))
     read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-    return Usage(total, read, written, count(counts.get(output_name)), window=total)
+    return Usage(total, read, written, count(counts.get(output_name)), prompt_size=total)
 
 
 def error(status: int, message: str, overflowing_param: str | None = None) -> Json:

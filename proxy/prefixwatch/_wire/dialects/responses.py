@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from prefixwatch._model.items import Block, Role
 from prefixwatch._model.prompt import Envelope
-from prefixwatch._model.reply import Reply
+from prefixwatch._model.reply import Overflow, Reply
 from prefixwatch._wire.dialects import openai
-from prefixwatch._wire.dialects.base import Dialect, Fields, Overflow, ReplyParser, Source, marked, tool_result
+from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, tool_result
 from prefixwatch._wire.values import Json, compact, envelope, obj, objects, string
 
 _TRANSPORT = ("id", "status", "internal_chat_message_metadata_passthrough", "prompt_cache_breakpoint")
@@ -88,7 +88,7 @@ class _Parser(ReplyParser):
         output = list(self._done.values()) or [item for _, item in objects(self._response.get("output"))]
         usage = openai.usage(obj(self._response.get("usage")), "input_tokens", "output_tokens")
         if any(item.get("type") in _RUN_ON_THE_SERVER for item in output):
-            usage = replace(usage, window=None)
+            usage = replace(usage, prompt_size=None)
         blocks = [block for item in output for block in _item({"role": "assistant", **item})]
         return Reply(string(self._response.get("id")), blocks, usage, self.ended and not self._response.get("error"))
 
@@ -104,12 +104,13 @@ class Responses(Dialect):
     )
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
-        found = openai.cache_options(fields)
-        found.previous = string(fields.get("previous_response_id"))
-        found.hidden = bool(fields.get("conversation"))
-        found.stored = fields.get("store") is not False
-        found.makes_room = fields.get("truncation") == "auto" or bool(fields.get("context_management"))
-        return found
+        return replace(
+            openai.cache_options(fields),
+            previous=string(fields.get("previous_response_id")),
+            hidden=bool(fields.get("conversation")),
+            stored=fields.get("store") is not False,
+            makes_room=fields.get("truncation") == "auto" or bool(fields.get("context_management")),
+        )
 
     def parser(self) -> ReplyParser:
         return _Parser()

@@ -4,7 +4,8 @@ Only a window's overflow may read like one. Agents match phrases such as "too lo
 length" and "exceeds the limit", and answer them by compacting, so no other message here uses them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from prefixwatch._cache import advice
 from prefixwatch._model.columns import FRAGMENT
 from prefixwatch._model.items import Item
 from prefixwatch._model.prompt import Prompt
-from prefixwatch._model.turn import Finding, Ledger, Rule, Turn
+from prefixwatch._model.turn import Change, Finding, Ledger, Pattern, ProfileName, Rule
 from prefixwatch._policy.ledger import blame, name_of
 from prefixwatch._policy.settings import Limits, Rules
 
@@ -35,18 +36,27 @@ class Policy(Struct, frozen=True):
     limits: Limits
     rules: Rules
 
+    @property
+    def budget(self) -> int | None:
+        """None where there is none to keep count of."""
+        return None if self.limits.budget_action == "off" else self.limits.budget_tokens
+
+    @property
+    def enforces_budget(self) -> bool:
+        return bool(self.limits.budget_tokens) and self.limits.budget_action == "refuse" and not self.rules.shadow
+
     def _enforce(self, enforcement: str, finding: Finding) -> Iterator[Finding]:
         """The finding with the action that its rule is set to, or nothing if the rule is off."""
         if enforcement in ("refuse", "truncate"):
-            finding.action = "would_refuse" if self.rules.shadow else "refused"
-        if enforcement != "off":
+            yield replace(finding, action="would_refuse" if self.rules.shadow else "refused")
+        elif enforcement != "off":
             yield finding
 
     def to_truncate(self, prompt: Prompt) -> list[int]:
         if self.limits.item_action != "truncate" or self.rules.shadow:
             return []
         cap, _ = self.limits.result_cap
-        return [at for at in prompt.columns.above(cap) if prompt.items[at].kind == "result"]
+        return [at for at in prompt.above(cap) if prompt.items[at].kind == "result"]
 
     def truncated(self, prompt: Prompt, cut: list[int]) -> Finding:
         at = max(cut, key=lambda at: prompt.items[at].tokens)
@@ -55,13 +65,22 @@ class Policy(Struct, frozen=True):
             _about(prompt, at, "item", f", and was cut to the {cap:,} of limits.{setting}.", cap), action="truncated"
         )
 
-    def item_findings(self, prompt: Prompt, *, compacting: bool) -> Iterator[Finding]:
+    def findings_on_items(self, prompt: Prompt, *, compacting: bool, on_busts: Sequence[Finding] = ()) -> list[Finding]:
+        """In the order in which they refuse. A request for a summary is held to the item limits alone."""
+        findings = list(self._item_findings(prompt, compacting=compacting))
+        if not compacting:
+            findings += [*self._fragment_findings(prompt), *on_busts]
+            if self.rules.review_action == "refuse":
+                findings += self.review_findings(prompt, self.unreviewed(prompt))
+        return findings
+
+    def _item_findings(self, prompt: Prompt, *, compacting: bool) -> Iterator[Finding]:
         """Rule 4, and the cap on tool results. The largest offender stands for all."""
         limits = self.limits
         result_cap = limits.result_cap
         other_cap = (limits.item_max_tokens or 1 << 62, "item_max_tokens")
         threshold = min(limits.item_warn_tokens, result_cap[0])
-        large = sorted(prompt.columns.above(threshold), key=lambda at: -prompt.items[at].tokens)
+        large = sorted(prompt.above(threshold), key=lambda at: -prompt.items[at].tokens)
         for at in large:
             item = prompt.items[at]
             cap, setting = result_cap if item.kind == "result" else other_cap
@@ -78,12 +97,12 @@ class Policy(Struct, frozen=True):
             message = f", above the {limits.item_warn_tokens:,} of limits.item_warn_tokens."
             yield _about(prompt, large[0], "large_item", message, limits.item_warn_tokens)
 
-    def fragment_findings(self, prompt: Prompt) -> Iterator[Finding]:
+    def _fragment_findings(self, prompt: Prompt) -> Iterator[Finding]:
         """Rules 3 and 6: every injected fragment is of a registered kind, and within that kind's cap."""
         caps = self.rules.fragments
-        if not caps:
+        if not (caps and FRAGMENT in prompt.columns.letters):
             return
-        fragments = [(at, prompt.items[at]) for at in prompt.columns.where(FRAGMENT, range(len(prompt.items)))]
+        fragments = [(at, prompt.items[at]) for at in compress(count(), prompt.columns.mask(FRAGMENT))]
         for at, item in [(at, item) for at, item in fragments if item.tokens > caps.get(item.name, item.tokens)][-1:]:
             message = f", {_excess(item.tokens, caps[item.name], f'rules.fragments.{item.name}')}"
             yield from self._enforce(self.rules.cap_action, _about(prompt, at, "cap", message, caps[item.name]))
@@ -91,12 +110,12 @@ class Policy(Struct, frozen=True):
             message = ", and is of no registered kind. Add it to rules.fragments, with a cap."
             yield from self._enforce(self.rules.unregistered_action, _about(prompt, at, "unregistered", message, None))
 
-    def unreviewed(self, prompt: Prompt) -> dict[str, int]:
-        """Rule 5: the kinds of large item that no one has signed off, each with a position."""
+    def unreviewed(self, prompt: Prompt, start: int = 0) -> dict[str, int]:
+        """Rule 5: the kinds of large item that no one has signed off, each with a position from `start` on."""
         rules = self.rules
         if rules.review_action == "off":
             return {}
-        kinds = {_review_kind(prompt.items, at): at for at in prompt.columns.above(rules.review_tokens)}
+        kinds = {_review_kind(prompt.items, at): at for at in prompt.above(rules.review_tokens, start)}
         signed = {"", *rules.reviewed, *(f"fragment:{name}" for name in rules.fragments)}
         return {kind: at for kind, at in kinds.items() if kind not in signed}
 
@@ -108,24 +127,26 @@ class Policy(Struct, frozen=True):
             )
             yield from self._enforce(self.rules.review_action, _about(prompt, at, "review", message, threshold))
 
-    def bust_findings(self, turn: Turn) -> Iterator[Finding]:
+    def bust_findings(
+        self, changes: Sequence[Change], pattern: Pattern | None, profile: ProfileName
+    ) -> Iterator[Finding]:
         """Rule 1, never rewrite history, and rule 2, do not churn the prefix. One bust can break both."""
         floor = self.rules.lost_tokens_floor
-        heavy = [change for change in turn.changes if change.lost_tokens >= floor] if turn.verdict == "bust" else []
-        restless = turn.pattern != "once"
-        churn = [one for one in heavy if one.section != "messages" or one.cause == "volatile" or restless]
+        heavy = [change for change in changes if change.lost_tokens >= floor]
+        recurs = pattern != "once"
+        churn = [one for one in heavy if one.section != "messages" or one.cause == "volatile" or recurs]
         rewrite = [one for one in heavy if one.section == "messages"]
         broken: tuple[tuple[Rule, str], ...] = (
             ("churn", self.rules.churn_action),
             ("rewrite", self.rules.rewrite_action),
         )
-        for (rule, enforcement), changes in zip(broken, (churn, rewrite), strict=True):
-            for change in changes[:1]:
-                message = f"{advice.diagnosis(change, turn.cache_profile)} (rules.{rule}_action)"
+        for (rule, enforcement), offending in zip(broken, (churn, rewrite), strict=True):
+            for change in offending[:1]:
+                message = f"{advice.diagnosis(change, profile)} (rules.{rule}_action)"
                 yield from self._enforce(enforcement, Finding(rule, message, change.path, change.lost_tokens, floor))
 
     def window_findings(self, estimate: int, ledger: Ledger, *, relieved: bool) -> Iterator[Finding]:
-        """`relieved`: the provider will make room itself. A configured limit is exact; the model's has a margin."""
+        """With `relieved`, the provider will make room itself. Only the model's own limit has a margin."""
         limits, limit = self.limits, ledger.limit
         if limit is None or (relieved and not limits.window_tokens):
             return
@@ -149,12 +170,18 @@ class Policy(Struct, frozen=True):
         )
         return self._enforce(self.limits.budget_action, Finding("budget", message, None, spent + wanted, budget))
 
+    def unchecked_budget_findings(self) -> Iterator[Finding]:
+        limits = self.limits
+        message = "The budget could not be checked, because the store did not answer (limits.unchecked_budget_action)."
+        enforcement = limits.unchecked_budget_action if limits.budget_action == "refuse" else "warn"
+        return self._enforce(enforcement, Finding("unchecked_budget", message, limit=limits.budget_tokens))
+
     def unreadable_findings(self, why: str) -> Iterator[Finding]:
         message = f"The body cannot be checked against the limits: {why} (limits.unreadable_action)."
         return self._enforce(self.limits.unreadable_action, Finding("unreadable", message))
 
 
-def _review_kind(items: list[Item], at: int) -> str:
+def _review_kind(items: Sequence[Item], at: int) -> str:
     item = items[at]
     if item.kind in ("tool", "result"):
         return f"{item.kind}:{name_of(items, at)}"

@@ -24,7 +24,7 @@ def replay_notes(reply: Sequence[Item], following: Sequence[Item]) -> list[Note]
         if len(said) != len(sent):
             continue  # regrouped into other blocks, or passed by reference
         for original, copy in zip(said, sent, strict=True):
-            if original.shape != copy.shape:
+            if original.normalized != copy.normalized:
                 notes.append("reply_edited")
             elif original.call != copy.call:
                 notes.append("call_id_invented")

@@ -1,0 +1,82 @@
+"""What the store is told of a judged turn: first while it is in flight, and again with its reply."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixwatch._engine.assess import Assessment
+from prefixwatch._lineage import matchers, quotations
+from prefixwatch._lineage.match import Match
+from prefixwatch._lineage.query import Caller, Ending
+from prefixwatch._model.reply import Reply
+from prefixwatch._model.trace import Trace
+from prefixwatch._store.layouts import delta_of
+from prefixwatch._store.turns import Announcement
+
+_DUPLICATES_KEPT = 16
+
+
+class Filing(Struct, frozen=True):
+    """It holds neither the body nor the prompt, since it is kept for as long as the reply streams."""
+
+    trace: Trace
+    announcement: Announcement
+    caller: Caller
+    ending: Ending
+    thread_keys: Sequence[bytes]
+    about: str | None  # for a side request, the turn whose history it quotes
+    reply_is_stored: bool  # by the provider, so that a later request may name it
+
+    def having_displaced(self, address: str | None, match: Match) -> "Filing":
+        """With a turn that had the same prompt, and that the match had not seen, among the duplicates."""
+        if not address or self.caller.thread or any(one.turn.address == address for one in match.same_prompt):
+            return self
+        duplicates = [*self.trace.duplicates, address][-_DUPLICATES_KEPT:]
+        return replace(self, trace=replace(self.trace, duplicates=duplicates, common=True))
+
+    def index(self, trace: Trace, reply: Reply, *, failed: bool) -> dict[bytes, str]:
+        """The keys that the turn gains with its reply, each with the address that it leads to."""
+        address, caller = self.announcement.address, self.caller
+        own = [*matchers.keys_to_file(caller, self.ending, trace.reply, failed=failed), *self.thread_keys]
+        if reply.id and self.reply_is_stored:
+            own.append(matchers.reply_id_key(caller, reply.id))
+        # If the reply is a summary, the window that it replaces is the one that the request was about.
+        quotable = quotations.keys_to_file(caller, reply.blocks)
+        return dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
+
+
+def filing_of(match: Match, assessment: Assessment, address: str, account: str, *, compacting: bool) -> Filing:
+    query, size, streaks, parent = match.query, assessment.size, assessment.streaks, match.parent
+    caller, prompt = query.caller, query.prompt
+    trace = Trace(
+        prompt=query.ending.prompt,
+        length=len(prompt.items),
+        replies=query.reply_count,
+        weight=prompt.columns.weight,
+        size=size.tokens,
+        measured=size.base is not None,
+        thread=caller.thread,
+        whole=size.whole,
+        window_id=caller.window_id,
+        compacting=compacting,
+        heads=streaks.heads,
+        since_bust=streaks.since_bust,
+        since_compaction=streaks.since_compaction,
+        bust_section=streaks.bust_section,
+        cache=assessment.forecast.if_failed,
+        ending=query.ending.digest,
+        duplicates=match.waiting_duplicates[-_DUPLICATES_KEPT:],
+        in_flight=True,
+        account=account,
+        common=match.is_common,
+    )
+    base = parent.turn.address if parent and match.continues else ""
+    announcement = Announcement(
+        address=address,
+        delta=delta_of(prompt, base, match.old, match.unchanged),
+        prompt_key=matchers.prompt_key(caller, query.ending.prompt),
+        claims=base if match.is_first_child else None,
+    )
+    thread_keys = matchers.thread_keys(caller, prompt)
+    return Filing(trace, announcement, caller, query.ending, thread_keys, match.about, prompt.envelope.stored)

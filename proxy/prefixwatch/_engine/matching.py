@@ -1,0 +1,114 @@
+"""The second stage: finding a request's parent, by answering the resolver's questions from the store."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from cachetools import FIFOCache
+
+from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
+from prefixwatch._lineage.match import Asking, Find, Load, Match, Need
+from prefixwatch._lineage.query import Caller, Query
+from prefixwatch._lineage.resolver import resolve, resolve_as_append
+from prefixwatch._model.client import Client
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.trace import Earlier
+from prefixwatch._store.layouts import rebuild
+from prefixwatch._store.operations import StoreAway
+from prefixwatch._store.store import Store
+from prefixwatch._text.strings import utf8
+
+_LATEST_TURNS = 2048
+_OVERDUE_SECONDS = 1.0
+_DELTA_WORK = 160
+_REPLY_PAUSES = (0.005, 0.02, 0.075)  # seconds
+
+
+class Matching:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._latest: FIFOCache[bytes, Earlier] = FIFOCache(_LATEST_TURNS)
+        self._overdue: dict[asyncio.Task[None], tuple[bytes, bytes, float]] = {}
+
+    def remember(self, caller: Caller, turn: Earlier) -> None:
+        """Keep a turn that this replica has just completed, since the next request will probably append to it."""
+        self._latest[caller.scope + caller.thread + turn.trace.prompt] = turn
+
+    def expect(self, caller: Caller, arrived: float, task: asyncio.Task[None]) -> None:
+        """Note a turn whose client has moved on before it was stored. The caller's next turn may be its child."""
+        self._overdue[task] = (caller.scope, caller.thread, arrived)
+        task.add_done_callback(self._overdue.pop)
+
+    async def catch_up(self, caller: Caller, arrived: float) -> None:
+        """Wait for those of the caller's earlier turns that are overdue."""
+        own = (caller.scope, caller.thread)
+        if earlier := [
+            task for task, (*whose, time) in self._overdue.items() if tuple(whose) == own and time < arrived
+        ]:
+            await asyncio.wait(earlier, timeout=_OVERDUE_SECONDS)
+
+    async def family_of(self, caller: Caller, client: Client) -> str:
+        """The family that the client's ids put the request in, or "" if it sends none."""
+
+        def digest(session: str) -> str:
+            return caller.key(b"family", utf8(session))[:6].hex()
+
+        if not (client.session or client.parent_session):
+            return ""
+        family = digest(client.parent_session or client.session)
+        with suppress(StoreAway):  # the look-ups that follow will tell
+            if client.parent_session:
+                family = await self._store.budgets.family_of(family)
+            if client.own_session not in ("", client.parent_session or client.session):
+                await self._store.budgets.join(digest(client.own_session), family)
+        return family
+
+    def from_memory(self, query: Query) -> Match | None:
+        """An append to a turn that this replica completed. Announcing it shows whether the store agrees."""
+        caller, envelope = query.caller, query.prompt.envelope
+        if query.last_reply_at is None or envelope.previous or envelope.hidden or not self._store.backend.up:
+            return None
+        parent = self._latest.pop(caller.scope + caller.thread + query.digest(query.last_reply_at), None)
+        return parent and resolve_as_append(query, parent)
+
+    async def from_store(self, query: Query, nominees: Sequence[str], workers: Workers) -> Match:
+        """Raises `StoreAway`."""
+        for pause in _REPLY_PAUSES:
+            match = await self._resolve(query, nominees, workers)
+            if not match.outruns_parent:
+                return match
+            await asyncio.sleep(pause)  # another replica is about to store the reply
+        return await self._resolve(query, nominees, workers)
+
+    async def _resolve(self, query: Query, nominees: Sequence[str], workers: Workers) -> Match:
+        asking, prompt = resolve(query, nominees), query.prompt
+        answer: object = None
+        size = max(ITEM_WORK * len(prompt.items), prompt.columns.largest)
+        while not isinstance(asked := await workers.run_light(size, partial(_step, asking, answer)), Match):
+            if isinstance(asked, Find):
+                answer = await self._store.turns.find(asked.keys)
+            elif isinstance(asked, Load):
+                answer = await self._store.turns.load(asked.addresses)
+            else:
+                answer = layout = await self._layout(asked.address, workers)
+                size = max(size, ITEM_WORK * len(layout.items) if layout else 0)
+        return asked
+
+    async def _layout(self, address: str, workers: Workers) -> Layout | None:
+        layouts = self._store.layouts
+        if layout := layouts.cached.get(address):
+            return layout
+        deltas = await layouts.deltas_around(address)
+        size = _DELTA_WORK * len(deltas) + sum(map(len, deltas.values())) / COPY_SPEED
+        if layout := await workers.run_light(size, lambda: rebuild(address, deltas)):
+            layouts.cached[address] = layout
+        return layout
+
+
+def _step(asking: Asking[Match], answer: object) -> Need | Match:
+    try:
+        return asking.send(answer)
+    except StopIteration as finished:
+        match: Match = finished.value
+        return match

@@ -1,0 +1,98 @@
+"""What matching asks of the store, and what it concludes."""
+
+from collections.abc import Generator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixwatch._lineage.breaks import Break
+from prefixwatch._lineage.query import Query
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.trace import Earlier
+from prefixwatch._model.turn import Note, Verdict
+
+
+class Find(Struct, frozen=True):
+    """Is answered with an address or None for each key of the index."""
+
+    keys: Sequence[bytes]
+
+
+class Load(Struct, frozen=True):
+    """Is answered with an `Earlier` for each of these turns that is still stored."""
+
+    addresses: Sequence[str]
+
+
+class LoadLayout(Struct, frozen=True):
+    """Is answered with the turn's `Layout`, or with None if that is no longer stored."""
+
+    address: str
+
+
+T = TypeVar("T")
+Need = Find | Load | LoadLayout
+Asking = Generator[Need, Any, T]  # yields what it needs, is sent the answers, and returns a `T`
+
+
+class Match(Struct, frozen=True):
+    query: Query  # its prompt includes the provider's history, where the request names one
+    verdict: Verdict
+    parent: Earlier | None = None
+    old: Layout | None = None  # the parent's layout, when its prompt is not intact
+    breaks: Sequence[Break] = ()
+    notes: Sequence[Note] = ()
+    account: str | None = None  # the budget that the evidence surely ties the request to
+    about: str | None = None  # for a side request, the address of the turn whose history it quotes
+    same_prompt: Sequence[Earlier] = ()  # the turns with this very prompt that were found on the way
+
+    @property
+    def continues(self) -> bool:
+        """Whether the turn belongs to its parent's conversation."""
+        return self.parent is not None and self.parent.trace.thread == self.query.caller.thread
+
+    @property
+    def is_first_child(self) -> bool:
+        """Whether its parent stops being the latest turn of its line. Only one turn can win that place."""
+        return self.continues and self.verdict != "retry" and not (self.parent and self.parent.carried_on)
+
+    @property
+    def unchanged(self) -> int:
+        """How many items at the start are known to be those of the conversation's previous turn."""
+        return self.parent.trace.length if self.parent and self.continues and self.old is None else 0
+
+    @property
+    def reported_breaks(self) -> list[Break]:
+        """A compaction is meant to change the messages, and a fork to differ from its parent."""
+        if self.verdict == "compaction":
+            return [one for one in self.breaks if one.section != "messages"]
+        return list(self.breaks) if self.verdict == "bust" else []
+
+    @property
+    def outruns_parent(self) -> bool:
+        """Whether the request holds a reply to its parent, of which the store has heard nothing yet."""
+        parent, reply_at = self.parent, self.query.last_reply_at
+        return bool(parent and parent.trace.in_flight and reply_at is not None and reply_at >= parent.trace.length)
+
+    @property
+    def is_common(self) -> bool:
+        """Whether another conversation sent the same prompt before. A retry without an id may be just that."""
+        return not self.query.caller.thread and bool(self.same_prompt)
+
+    @property
+    def waiting_duplicates(self) -> list[str]:
+        """The index names one turn for each prompt, so this turn must remember those that it displaces."""
+        if self.query.caller.thread:
+            return []
+        waiting = (
+            [] if self.verdict == "retry" else [one.turn.address for one in self.same_prompt if not one.carried_on]
+        )
+        return list(dict.fromkeys([*(one for same in self.same_prompt for one in same.trace.duplicates), *waiting]))
+
+    def as_later_child(self) -> "Match":
+        """The same match, given that another turn has carried the parent on first."""
+        verdict = "fork" if self.verdict == "append" else self.verdict
+        return replace(
+            self, verdict=verdict, parent=self.parent and self.parent._replace(carried_on=True), account=None
+        )

@@ -1,0 +1,176 @@
+"""The ways in which a request leads to an earlier turn.
+
+A matcher files each turn in the index under a few keys, and looks the same keys up for the replies that a request
+replays. A key only nominates a turn. The matcher then checks the turn's record, and yields evidence.
+
+The keys are part of the stored format: replicas of different releases find each other's turns by them.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+from prefixwatch._lineage.evidence import CANDIDATE, E, Link, meets, those
+from prefixwatch._lineage.query import REPLIES_SEARCHED, Caller, Ending, Query, Replay
+from prefixwatch._lineage.replies import LONG_REPLY_CHARS, holds_id, holds_text, is_distinctive, lead_of
+from prefixwatch._model.items import Item
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.trace import Earlier, Trace
+from prefixwatch._text.strings import utf8
+
+_ENDS_SEARCHED = 8  # a turn that failed has no reply, so its prompt may end at any of the last few items
+
+
+class Found(NamedTuple):
+    depth: int
+    evidence: Mapping[E, object]
+
+
+class Matcher(Protocol):
+    def keys(self, caller: Caller, ending: Ending, reply: Sequence[Item]) -> list[bytes]:
+        """The keys of a turn whose prompt ends like this and that got this reply."""
+
+    def match(self, query: Query, trace: Trace) -> Found | None:
+        """Where in the request the turn's reply would stand, and the evidence for it."""
+
+
+class ByPrompt:
+    """The request begins with the turn's whole prompt. The turn is filed under it as soon as it is forwarded."""
+
+    def keys(self, caller: Caller, ending: Ending, reply: Sequence[Item]) -> list[bytes]:
+        return [prompt_key(caller, ending.prompt)]
+
+    def match(self, query: Query, trace: Trace) -> Found | None:
+        items = query.prompt.items
+        if trace.length >= len(items) or query.digest(trace.length) != trace.prompt:
+            return None
+        following, lead = items[trace.length : trace.length + len(trace.reply) + 1], lead_of(trace.reply)
+        by_id = holds_id(following, trace.reply)
+        evidence = {
+            E.PROMPT: True,
+            E.REPLY_ID: by_id,
+            E.REPLY: by_id or holds_text(following, trace.reply),
+            E.A_REPLY_FOLLOWS: following[0].role == "model",
+            E.ORIGINAL_REPLY: lead and lead.chars >= LONG_REPLY_CHARS,
+        }
+        return Found(trace.length, evidence)
+
+
+class ByReply:
+    """The request replays the turn's reply, which is known by the ids of its calls or else by its text."""
+
+    def keys(self, caller: Caller, ending: Ending, reply: Sequence[Item]) -> list[bytes]:
+        calls = [item.provider_id for item in reply if item.kind == "call" and item.provider_id]
+        ids = calls or [item.provider_id for item in reply if item.provider_id]
+        keys = [caller.key(b"anchor", one) for one in {*ids[:1], *ids[-1:]}]
+        if not calls and (lead := lead_of(reply)):
+            # A short text is filed together with what preceded it, since it recurs in many conversations.
+            before = ending.last_reply or (None if lead.kind == "call" else ending.last_input)
+            context = b"" if lead.chars >= LONG_REPLY_CHARS or not before else before.masked
+            keys += [
+                caller.key(b"answer", ending.prompt, lead.normalized),
+                caller.key(b"reply", context, lead.normalized),
+            ]
+        return keys
+
+    def match(self, query: Query, trace: Trace) -> Found | None:
+        by_id = [one for one in query.replays if holds_id(one.items, trace.reply)]
+        holding = [one for one in query.replays if one in by_id or holds_text(one.items, trace.reply)]
+        if not holding:
+            return None
+        replay = next((one for one in holding if one.ending.digest == trace.ending), holding[0])
+        evidence: dict[E, object] = {E.REPLY: True, E.REPLY_ID: by_id, E.ENDING: replay.ending.digest == trace.ending}
+        return Found(self._start_of(query, trace.reply, replay), evidence)
+
+    @staticmethod
+    def _start_of(query: Query, reply: Sequence[Item], replay: Replay) -> int:
+        """Parallel calls may be replayed each with its result, which spreads one reply over several places."""
+        nearby = islice(query.prompt.columns.replies(), len(reply) + REPLIES_SEARCHED)
+        return min([replay.places.start, *(one.start for one in nearby if holds_id(query.items_at(one), reply))])
+
+
+class ByEnding:
+    """The request's last reply is not the turn's, but stands where that one would. Some clients rewrite replies."""
+
+    def keys(self, caller: Caller, ending: Ending, reply: Sequence[Item]) -> list[bytes]:
+        if ending.last_input is None:
+            return []
+        before = [ending.last_reply.normalized] if ending.last_reply else []
+        return [caller.key(b"after", *before, ending.last_input.masked)]
+
+    def match(self, query: Query, trace: Trace) -> Found | None:
+        if not query.replays or trace.in_flight:
+            return None
+        last, lead = query.replays[0], query.ending.last_reply
+        same_ending = last.ending.digest == trace.ending
+        evidence = {
+            E.ENDING: same_ending,
+            E.REWRITTEN_REPLY: same_ending and lead and lead.kind != "call" and is_distinctive(lead),
+            E.ONE_MORE_REPLY: query.reply_count == trace.replies + 1,
+        }
+        return Found(last.places.start, evidence)
+
+
+# The first that finds a turn says where it stands in the request.
+MATCHERS: tuple[Matcher, ...] = (ByPrompt(), ByReply(), ByEnding())
+
+
+def link_to(query: Query, earlier: Earlier) -> Link | None:
+    """None unless the evidence makes the turn a candidate."""
+    trace = earlier.trace
+    found = next(filter(None, (matcher.match(query, trace) for matcher in MATCHERS)), None)
+    if found is None:
+        return None
+    link = Link(earlier, found.depth, those({**found.evidence, **facts_of(query, earlier)}))
+    return link if meets(link.evidence, CANDIDATE) else None
+
+
+def facts_of(query: Query, earlier: Earlier) -> dict[E, object]:
+    trace = earlier.trace
+    return {
+        E.SAME_THREAD: trace.thread == query.caller.thread,
+        E.OTHER_THREAD: trace.thread != query.caller.thread,
+        E.CLIENT_ID: trace.thread,
+        E.LATEST: not earlier.carried_on,
+        E.PARTICULAR: trace.thread or trace.replies or not (trace.reply or trace.in_flight),
+        E.UNCOMMON: not trace.common,
+    }
+
+
+def keys_to_look_up(query: Query) -> list[bytes]:
+    caller, total = query.caller, len(query.prompt.items)
+    ends = [total, *range(max(query.prompt.messages_at + 1, total - _ENDS_SEARCHED), total)]
+    keys = [prompt_key(caller, query.digest(end)) for end in ends]
+    keys += [
+        key for one in query.replays for matcher in MATCHERS for key in matcher.keys(caller, one.ending, one.items)
+    ]
+    return list(dict.fromkeys(keys + thread_keys(caller, query.prompt)))
+
+
+def keys_to_file(caller: Caller, ending: Ending, reply: Sequence[Item], *, failed: bool) -> list[bytes]:
+    """The keys that a turn gains with its reply.
+
+    A first turn that failed gains none. It ends with a question alone, so its key would nominate it for every
+    conversation that opens with that question.
+    """
+    if failed and not ending.last_reply:
+        return []
+    return [key for matcher in MATCHERS[1:] for key in matcher.keys(caller, ending, reply)]
+
+
+def prompt_key(caller: Caller, digest: bytes) -> bytes:
+    return caller.key(b"prompt", caller.thread, digest)
+
+
+def reply_id_key(caller: Caller, reply_id: str) -> bytes:
+    """For requests that name the reply which they continue, instead of repeating the history."""
+    return caller.key(b"reply id", utf8(reply_id))
+
+
+def thread_keys(caller: Caller, layout: Layout) -> list[bytes]:
+    """For the newest turn under the client's id. Titles and sub-agents reuse the id, but not the instructions."""
+    if not caller.thread:
+        return []
+    instructions = b"".join([item.masked for item in layout.section("instructions")])
+    keys = [caller.key(b"latest", caller.thread, instructions)]
+    return [*keys, caller.key(b"latest with tools", caller.thread)] if layout.has("tools") else keys

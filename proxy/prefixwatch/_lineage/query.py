@@ -1,0 +1,101 @@
+"""A request as the matchers see it, and the keys of the index that it leads to."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from msgspec import Struct
+
+from prefixwatch._lineage.replies import lead_of
+from prefixwatch._model.client import Client
+from prefixwatch._model.items import DIGEST_BYTES, Item
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._text.hasher import Hasher
+from prefixwatch._text.strings import utf8
+
+REPLIES_SEARCHED = 3
+REPLIES_SEARCHED_WIDELY = 32  # canned exchanges, or another agent's turns, may follow the parent's reply
+
+
+class Caller(Struct, frozen=True):
+    """Who sent a request. Every key is scoped, so that one caller learns nothing of another's turns."""
+
+    hasher: Hasher
+    scope: bytes  # a digest of the upstream and the credential
+    thread: bytes  # a digest of the client's id, empty without one
+    window_id: bytes = b""
+    compacted: bool = False  # the client says that this request follows a compaction
+
+    @classmethod
+    def of(cls, hasher: Hasher, upstream: str, credential: str, client: Client) -> "Caller":
+        scope = hasher.hash(utf8(upstream), utf8(credential))
+        thread, window_id = hasher.hash_if_set(client.thread, 8), hasher.hash_if_set(client.window_id, 4)
+        return cls(hasher, scope, thread, window_id, client.compacted)
+
+    def key(self, *parts: bytes) -> bytes:
+        return self.hasher.hash(self.scope, *parts, size=10)
+
+
+class Ending(Struct, frozen=True):
+    """The end of a prompt, which its reply follows. It stands in for the prompt while the reply streams."""
+
+    prompt: bytes  # one digest of all the items
+    last_input: Item | None
+    last_reply: Item | None  # the lead of the last reply within the prompt
+
+    @property
+    def digest(self) -> bytes:
+        """Equal for two prompts that end with the same exchange, whatever came before it."""
+        reply, question = self.last_reply, self.last_input
+        return (reply.normalized if reply else b"") + (question.masked if question else b"")
+
+
+class Replay(Struct, frozen=True):
+    """A reply that a request holds, and the end of the prompt that it must have answered."""
+
+    places: range
+    items: Sequence[Item]
+    ending: Ending
+
+
+class Query:
+    def __init__(self, prompt: Prompt, caller: Caller, replies_searched: int = REPLIES_SEARCHED) -> None:
+        self.prompt, self.caller = prompt, caller
+        self.reply_count = prompt.columns.count_replies()
+        self._digests: dict[int, bytes] = {}
+        self._replies = list(islice(prompt.columns.replies(), replies_searched + 1))
+        self._searched = min(replies_searched, self.reply_count)
+        self._replays: list[Replay] | None = None
+        self.ending = self._ending(len(prompt.items), 0)
+
+    def digest(self, length: int) -> bytes:
+        """One digest of the first `length` items."""
+        if length not in self._digests:
+            digests = self.prompt.columns.digests[: length * DIGEST_BYTES]
+            self._digests[length] = self.caller.hasher.hash(digests, size=DIGEST_BYTES)
+        return self._digests[length]
+
+    @property
+    def last_reply_at(self) -> int | None:
+        return self._replies[0].start if self._replies else None
+
+    @property
+    def replays(self) -> list[Replay]:
+        """The request's last few replies, the latest first."""
+        if self._replays is None:
+            self._replays = [
+                Replay(places, self.items_at(places), self._ending(places.start, number))
+                for number, places in enumerate(self._replies[: self._searched], 1)
+            ]
+        return self._replays
+
+    def widened(self) -> "Query | None":
+        """The same request, searched further back. None if there is nothing further back."""
+        return Query(self.prompt, self.caller, REPLIES_SEARCHED_WIDELY) if self.reply_count > self._searched else None
+
+    def items_at(self, places: range) -> list[Item]:
+        return self.prompt.items[places.start : places.stop]
+
+    def _ending(self, length: int, later_replies: int) -> Ending:
+        last_input = self.prompt.items[length - 1] if length > self.prompt.messages_at else None
+        before = self._replies[later_replies : later_replies + 1]
+        return Ending(self.digest(length), last_input, lead_of(self.items_at(before[0])) if before else None)

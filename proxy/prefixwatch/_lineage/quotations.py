@@ -1,0 +1,52 @@
+"""Finding a reply that a later request quotes, as the first request of a new window quotes its summary.
+
+A client wraps a summary in text of its own, so the summary is known by the ends of its long lines.
+"""
+
+import re
+from collections.abc import Sequence
+
+from prefixwatch._lineage.query import Caller
+from prefixwatch._model.items import Block
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._text.strings import utf8
+
+_TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,60}>")
+_LINE_CHARS = 40  # a shorter line could be anyone's
+_SCANNED_CHARS = 16_384  # at each end of a text
+_OPENING_ITEMS = 12
+_LINES_SEARCHED = 96
+
+
+def keys_to_file(caller: Caller, reply: Sequence[Block]) -> list[bytes]:
+    """The keys of a reply's last lines. Its start may be analysis that the client cuts off."""
+    if any(block.kind == "call" for block in reply):
+        return []
+    lines = _line_endings("\n".join([block.text for block in reply if block.kind == "text"]))
+    return [_key(caller, line) for line in lines[-1 if len(lines) < 4 else -2 :]]
+
+
+def keys_to_look_up(caller: Caller, prompt: Prompt) -> dict[bytes, int]:
+    """The keys of lines that may be quotations, each with its item. Every item gets a share, taken from its end."""
+    places = _possible_summaries(prompt)
+    share = _LINES_SEARCHED // max(1, len(places))
+    return {_key(caller, line): at for at in places for line in _line_endings(prompt.text(at) or "")[-share:]}
+
+
+def _possible_summaries(prompt: Prompt) -> list[int]:
+    """A summary stands among the first messages, among the last ones, or at the end of the instructions."""
+    start, total = max(prompt.messages_at - 1, prompt.starts[1]), len(prompt.items)
+    places = {*range(start, min(total, start + _OPENING_ITEMS)), *range(max(start, total - 2), total)}
+    return [at for at in sorted(places) if prompt.items[at].kind == "text" and prompt.items[at].chars >= _LINE_CHARS]
+
+
+def _line_endings(text: str) -> list[str]:
+    """Without tags and white space, which clients add and remove."""
+    if len(text) > 2 * _SCANNED_CHARS:
+        text = f"{text[:_SCANNED_CHARS]}\n{text[-_SCANNED_CHARS:]}"
+    lines = ("".join(line.split()) for line in _TAG.sub("\n", text).splitlines())
+    return [line[-_LINE_CHARS:] for line in lines if len(line) >= _LINE_CHARS]
+
+
+def _key(caller: Caller, line: str) -> bytes:
+    return caller.key(b"line", utf8(line))

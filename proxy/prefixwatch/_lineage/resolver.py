@@ -1,0 +1,227 @@
+"""From evidence to a verdict. This does no I/O: it yields what it needs from the store, and is sent the answers."""
+
+from collections.abc import Iterable, Sequence, Set
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from prefixwatch._lineage import histories, matchers, quotations
+from prefixwatch._lineage.breaks import find_breaks
+from prefixwatch._lineage.compaction import COMPACTION, SURE_COMPACTION, signs_of_compaction
+from prefixwatch._lineage.evidence import PARENT, SURE, E, Link, meets, those
+from prefixwatch._lineage.match import Asking, Find, Load, LoadLayout, Match
+from prefixwatch._lineage.query import Query
+from prefixwatch._lineage.replayed import replay_notes
+from prefixwatch._lineage.similarity import same_agent
+from prefixwatch._model.prompt import Layout
+from prefixwatch._model.trace import Earlier
+from prefixwatch._model.turn import Verdict
+
+_LAYOUTS_TRIED = 3
+_ROUNDS_OF_DUPLICATES = 8
+
+
+class _Choice(NamedTuple):
+    link: Link | None = None
+    old: Layout | None = None  # the linked turn's layout, when its prompt is not intact
+    about: Earlier | None = None  # another agent's turn, whose reply the request holds
+    layout_gone: bool = False
+
+
+def resolve(query: Query, nominees: Sequence[str] = ()) -> Asking[Match]:
+    """`nominees` are turns to consider beside those in the index."""
+    envelope = query.prompt.envelope
+    if envelope.hidden:
+        return Match(query, "unknown", notes=["hidden_history"])
+    if envelope.previous:
+        return (yield from _by_reply_id(query, nominees))
+    found = yield from _look_up(matchers.keys_to_look_up(query), nominees)
+    match = yield from _by_content(query, found)
+    return replace(match, same_prompt=[one for one in found if one.trace.prompt == query.ending.prompt])
+
+
+def resolve_as_append(query: Query, earlier: Earlier) -> Match | None:
+    """The usual case, which needs no look-up: the request is this turn's prompt, its reply, and new input."""
+    link = matchers.link_to(query, earlier)
+    return _carried_on(query, link) if link and link.shows(E.PROMPT, E.REPLY, E.SAME_THREAD, E.LATEST) else None
+
+
+def _by_content(query: Query, found: list[Earlier]) -> Asking[Match]:
+    candidates = yield from _candidates(query, found)
+    best = candidates[0] if candidates else None
+    if retry := _retry(query, found, best):
+        return retry
+    if best and best.shows(E.PROMPT, E.SAME_THREAD, E.LATEST):
+        return _carried_on(query, best)
+
+    choice = yield from _choose(query, candidates)
+    if choice.link is None and (wider := query.widened()):
+        further = yield from _look_up(matchers.keys_to_look_up(wider))
+        choice = (yield from _choose(wider, (yield from _candidates(wider, further))))._replace(about=choice.about)
+    link, old, about, layout_gone = choice
+    if layout_gone:
+        return Match(query, "unknown", notes=["unseen_turns"], account=_account(link))
+    if link is None:
+        return (yield from _without_parent(query, found, about))
+
+    match = _carried_on(query, link, old)
+    if old is None or any(one.section == "messages" for one in match.breaks):
+        quoted, quoting = yield from _quotations(query)
+        # What became of an earlier turn's history was judged when its child came.
+        later = [one for one in (*quoted, *_under_id(query, found)) if one.turn.time > link.earlier.turn.time]
+        if compaction := (yield from _compaction(query, [link.earlier, *later], quoting, match.account)):
+            return compaction
+    # With `about`, the later replies are another agent's, and were seen.
+    if old and match.breaks and not about and histories.skips_turns(link, old, query):
+        return Match(query, "unknown", notes=["unseen_turns"], account=match.account)
+    return match
+
+
+def _by_reply_id(query: Query, nominees: Sequence[str]) -> Asking[Match]:
+    """For a request that names the reply which it continues, and leaves the history with the provider."""
+    caller = query.caller
+    named = yield from _look_up([matchers.reply_id_key(caller, query.prompt.envelope.previous)])
+    if not named:
+        return Match(query, "unknown", notes=["hidden_history"])
+    (parent,) = named
+    old: Layout | None = yield LoadLayout(parent.turn.address)
+    if old is None:
+        return Match(query, "unknown", notes=["unseen_turns"], account=parent.account)
+    query = Query(query.prompt.continuing(old, parent.trace.reply, "/previous_response_id"), caller)
+    # A request that leaves its instructions out has lost them, and is no side request.
+    if parent.trace.whole and query.prompt.has("instructions") and not same_agent(old, query.prompt):
+        return Match(query, "new", about=parent.turn.address)
+    if parent.carried_on:
+        found = yield from _look_up([matchers.prompt_key(caller, query.ending.prompt)], nominees)
+        if same := [one for one in found if one.trace.prompt == query.ending.prompt]:
+            return Match(query, "retry", same[0], account=parent.account, same_prompt=same)
+    depth = query.prompt.messages_at + len(old.items) - old.messages_at
+    intact = query.digest(depth) == parent.trace.prompt
+    evidence = those({**matchers.facts_of(query, parent), E.REPLY: True, E.REPLY_ID: True, E.PROMPT: intact})
+    return _carried_on(query, Link(parent, depth, evidence), None if intact else old)
+
+
+def _candidates(query: Query, found: list[Earlier]) -> Asking[list[Link]]:
+    """The best first.
+
+    The index names one turn for each prompt, and each turn remembers the duplicates that it displaced. Where the best
+    has been carried on already, one of those may still be waiting for its next turn.
+    """
+    links = [link for one in found if (link := matchers.link_to(query, one))]
+    best = max(links, key=lambda link: link.rank, default=None)
+    seen = {one.turn.address for one in found}
+    taken = [one for one in found if best and best.earlier.carried_on and one.trace.prompt == best.earlier.trace.prompt]
+    for _ in range(_ROUNDS_OF_DUPLICATES):
+        unseen = {address for one in taken for address in one.trace.duplicates} - seen
+        seen |= unseen
+        taken = yield from _load(sorted(unseen))
+        waiting = [link for one in taken if not one.carried_on and (link := matchers.link_to(query, one))]
+        links += waiting
+        if not taken or any(link.shows(E.REPLY) for link in waiting):
+            break
+    return sorted(links, key=lambda link: link.rank, reverse=True)
+
+
+def _retry(query: Query, found: list[Earlier], best: Link | None) -> Match | None:
+    thread = query.caller.thread
+    same = [one for one in found if one.trace.prompt == query.ending.prompt and one.trace.thread == thread]
+    repeated = max(same, key=lambda one: one.turn.time, default=None)
+    if repeated is None:
+        return None
+    failed = not (repeated.trace.answered or repeated.trace.in_flight)
+    if not thread and best is None and not failed:
+        return None  # many conversations open alike, so a first turn is retried only after it went unanswered
+    if not thread and best and best.shows(E.LATEST) and best.earlier.turn.conversation != repeated.turn.conversation:
+        # A look-alike, or a second run of a script, repeats another conversation's prompts as it carries on its own.
+        theirs_failed_since = failed and best.earlier.turn.time <= repeated.turn.time
+        if not theirs_failed_since:
+            return None
+    sure = best and (meets(best.evidence, SURE) or (failed and not repeated.trace.common))
+    return Match(query, "retry", repeated, account=repeated.account if sure else None)
+
+
+def _choose(query: Query, candidates: list[Link]) -> Asking[_Choice]:
+    """The best candidate that the evidence proves to be the parent."""
+    about, other_agents = None, set[str]()
+    untried = (link for link in candidates if link.earlier.turn.conversation not in other_agents)
+    for link in islice(untried, _LAYOUTS_TRIED):
+        if link.shows(E.PROMPT):
+            return _Choice(link, None, about)
+        old: Layout | None = yield LoadLayout(link.earlier.turn.address)
+        if old is None:
+            return _Choice(link, layout_gone=True)
+        if not same_agent(old, query.prompt):
+            about = about or link.earlier
+            other_agents.add(link.earlier.turn.conversation)
+        elif meets((compared := histories.compared(link, old, query)).evidence, PARENT):
+            return _Choice(compared, old, about)
+    return _Choice(next((link for link in candidates if link.shows(E.PROMPT)), None), None, about)
+
+
+def _carried_on(query: Query, link: Link, old: Layout | None = None) -> Match:
+    parent, prompt = link.earlier, query.prompt
+    breaks = find_breaks(old, prompt, link.depth) if old else []
+    verdict: Verdict = "fork"
+    if link.shows(E.SAME_THREAD):
+        verdict = "bust" if breaks else "append" if link.shows(E.LATEST) else "fork"
+    notes = replay_notes(parent.trace.reply, prompt.items[link.depth :])
+    return Match(query, verdict, parent, old, breaks, notes, _account(link))
+
+
+def _without_parent(query: Query, found: list[Earlier], about: Earlier | None) -> Asking[Match]:
+    quoted, quoting = yield from _quotations(query)
+    # A side request resembles the last one of its kind, which was a single turn and had no window to replace.
+    windows = [one for one in (*quoted, *_under_id(query, found)) if one.turn.parent or not about]
+    if compaction := (yield from _compaction(query, windows, quoting, None)):
+        return compaction
+    # A summariser that was given a flattened transcript leaves no trail to the old window, but its summary shows.
+    labelled = any(query.prompt.items[at].hint in ("summary", "recap") for at in quoting)
+    summaries = [
+        one for one in quoted if (labelled or one.trace.compacting) and one.trace.thread == query.caller.thread
+    ]
+    if summaries and query.prompt.has("tools"):
+        return Match(query, "compaction")
+    about = about or max(quoted, key=lambda one: one.turn.time, default=None)
+    return Match(query, "new", about=about.turn.address if about else None)
+
+
+def _compaction(query: Query, windows: list[Earlier], quoting: Set[int], account: str | None) -> Asking[Match | None]:
+    """`windows` holds the last turns of the windows that the request may be replacing."""
+    own = {one.turn.address: one for one in windows if one.trace.thread == query.caller.thread}
+    for last in sorted(own.values(), key=lambda one: -one.turn.time)[:_LAYOUTS_TRIED]:
+        old: Layout | None = yield LoadLayout(last.turn.address)
+        if old and same_agent(old, query.prompt):
+            signs = signs_of_compaction(query, old, last.trace, quoting)
+            if meets(signs, COMPACTION):
+                breaks = find_breaks(old, query.prompt, len(query.prompt.items))
+                sure = meets(signs, SURE_COMPACTION)
+                return Match(query, "compaction", last, old, breaks, account=last.account if sure else account)
+    return None
+
+
+def _quotations(query: Query) -> Asking[tuple[list[Earlier], set[int]]]:
+    """The turns whose replies the request quotes, and the items that quote them."""
+    places = quotations.keys_to_look_up(query.caller, query.prompt)
+    addresses: list[str | None] = (yield Find(list(places))) if places else []
+    return (yield from _load(addresses)), {at for at, found in zip(places.values(), addresses, strict=True) if found}
+
+
+def _under_id(query: Query, found: list[Earlier]) -> list[Earlier]:
+    """With an id, any turn that the index gave may be the last of a window, though the request holds nothing of it."""
+    return found if query.caller.thread else []
+
+
+def _account(link: Link | None) -> str | None:
+    return link.earlier.account if link and meets(link.evidence, SURE) else None
+
+
+def _look_up(keys: list[bytes], nominees: Sequence[str] = ()) -> Asking[list[Earlier]]:
+    addresses = yield Find(keys)
+    return (yield from _load([*addresses, *nominees]))
+
+
+def _load(addresses: Iterable[str | None]) -> Asking[list[Earlier]]:
+    distinct = list(dict.fromkeys(filter(None, addresses)))
+    found: list[Earlier] = (yield Load(distinct)) if distinct else []
+    return found

@@ -1,0 +1,70 @@
+"""What changed in the tools and instructions from one release to another."""
+
+from typing import NamedTuple
+
+from prefixwatch._lineage.align import align
+from prefixwatch._lineage.similarity import same_agent
+from prefixwatch._model.items import Item, Section
+from prefixwatch._model.prompt import Layout
+
+
+class Revision(NamedTuple):
+    """One difference between two releases' openings."""
+
+    section: Section
+    old: Item | None
+    new: Item | None
+
+    @property
+    def name(self) -> str:
+        item = self.new or self.old
+        return item.name if item else ""
+
+    @property
+    def how(self) -> str:
+        if not (self.old and self.new):
+            return "added" if self.new else "removed"
+        if self.old.digest == self.new.digest:
+            return "moved"
+        return (
+            "volatile"
+            if self.old.masked == self.new.masked and self.old.normalized != self.new.normalized
+            else "edited"
+        )
+
+
+def revisions(before: list[Layout], after: list[Layout]) -> list[Revision]:
+    """Set each new opening beside the old one most like it. An agent has several: its own, a sub-agent's, a title's."""
+    found: dict[tuple[object, ...], Revision] = {}
+    for new in after:
+        steady = {item.masked for item in new.items}
+        alike = [old for old in before if same_agent(old, new)] or (before if len(before) == len(after) == 1 else [])
+        if not alike:
+            continue
+        old = max(alike, key=lambda old: sum(1 if item.masked in steady else -1 for item in old.items))
+        for revision in (*_of_tools(old, new), *_of_instructions(old, new)):
+            found.setdefault((revision.section, *(item and item.masked for item in revision[1:])), revision)
+    return list(found.values())
+
+
+def _of_tools(old: Layout, new: Layout) -> list[Revision]:
+    was, now = ({tool.name: tool for tool in layout.section("tools")} for layout in (old, new))
+    changed = [
+        Revision("tools", was.get(name), now.get(name))
+        for name in was | now
+        if name not in was or name not in now or was[name].digest != now[name].digest
+    ]
+    order = zip((name for name in was if name in now), (name for name in now if name in was), strict=True)
+    moved = [Revision("tools", now[name], now[name]) for earlier, name in order if earlier != name]
+    return changed + moved[:1]
+
+
+def _of_instructions(old: Layout, new: Layout) -> list[Revision]:
+    was, now = old.section("instructions"), new.section("instructions")
+    found = []
+    for hunk in align(was, now):
+        for step in range(max(len(hunk.old), len(hunk.new))):
+            gone = was[hunk.old[step]] if step < len(hunk.old) else None
+            came = now[hunk.new[step]] if step < len(hunk.new) else None
+            found.append(Revision("instructions", gone, came))
+    return found

@@ -1,0 +1,62 @@
+"""What the next turn needs to know of this one. It is stored, so add fields at the end only, with defaults."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from prefixwatch._model.items import Item, Section
+from prefixwatch._model.turn import Turn
+
+
+class CacheState(Struct, frozen=True, array_like=True):
+    """What the provider should be holding: the prompt of the last turn in this line that it processed."""
+
+    length: int  # in items
+    size: int  # in the provider's tokens
+    time: float
+    lifetime: int | None
+    routing: bytes  # a digest of the credential, the cache key and any affinity header
+    entries: list[int]  # how many items each written entry covers
+    broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed
+
+
+class Trace(Struct, frozen=True, array_like=True):
+    prompt: bytes  # one digest of all its items
+    length: int  # in items
+    replies: int  # how many of the model's replies it held
+    weight: int
+    size: int  # in the provider's tokens: reported, or else estimated
+    measured: bool  # whether `size` rests on a count that the provider reported
+    thread: bytes  # a digest of the client's id, empty without one
+    whole: bool  # false when the provider holds history that we never saw
+    window_id: bytes = b""  # a digest of the id that the client changes at each compaction
+    compacting: bool = False  # whether it asked for a summary
+    heads: list[bytes] = field(default_factory=list)  # digests of this line's last few distinct heads, newest last
+    since_bust: int | None = None  # turns since this line's last bust
+    since_compaction: int | None = None
+    bust_section: Section | None = None
+    cache: CacheState | None = None
+    reply: tuple[Item, ...] = ()
+    answered: bool = False
+    ending: bytes = b""  # identifies its last reply and its last input
+    duplicates: list[str] = field(default_factory=list)  # addresses of other conversations' turns with this prompt
+    in_flight: bool = False  # its reply has not ended yet
+    account: str = ""  # the budget that it spends from, where that is not its family's
+    common: bool = False  # another conversation sent the same prompt before
+
+
+class Record(Struct, frozen=True):
+    turn: Turn
+    trace: Trace | None  # None for a turn that no request can carry on, such as a refused one
+
+
+class Earlier(NamedTuple):
+    """An earlier turn that a request may carry on."""
+
+    turn: Turn
+    trace: Trace
+    carried_on: bool  # by a turn of the same conversation
+
+    @property
+    def account(self) -> str:
+        return self.trace.account or self.turn.family

@@ -1,0 +1,40 @@
+"""Whether a request can be forwarded before it is judged: it can, unless some limit or rule could refuse it."""
+
+from prefixwatch._cache.sizes import Ratio
+from prefixwatch._model.prompt import Envelope, Extent, Prompt
+from prefixwatch._model.turn import refusal_among
+from prefixwatch._policy.policy import Policy
+
+
+def needs_counting(policy: Policy, extent: Extent) -> bool:
+    """Whether an item may be above a limit that refuses or truncates it, so that its tokens must be counted first."""
+    limits, rules = policy.limits, policy.rules
+    if rules.shadow:
+        return False
+    oversized = extent.largest_result > limits.result_cap[0] or extent.largest > (limits.item_max_tokens or 1 << 62)
+    if oversized and limits.item_action in ("refuse", "truncate"):
+        return True
+    if rules.review_action == "refuse" and extent.largest > rules.review_tokens:
+        return True
+    if not (rules.fragments and extent.largest_fragment):
+        return False
+    above_a_cap = extent.largest_fragment > min(rules.fragments.values())
+    return rules.unregistered_action == "refuse" or (rules.cap_action == "refuse" and above_a_cap)
+
+
+def breaks_an_item_limit(policy: Policy, prompt: Prompt) -> bool:
+    """Such a request is refused, unless its verdict shows that it is the request for a summary."""
+    return refusal_among(policy.findings_on_items(prompt, compacting=False)) is not None
+
+
+def needs_verdict(policy: Policy, window: int | None, envelope: Envelope, weight: int, ratio: Ratio) -> bool:
+    """Whether a refusal could follow from what the store knows. `weight` may be an upper bound."""
+    limits, rules = policy.limits, policy.rules
+    if rules.shadow:
+        return False
+    if policy.enforces_budget or "refuse" in (rules.rewrite_action, rules.churn_action):
+        return True
+    if window is None or limits.window_action != "refuse":
+        return False
+    # The provider enforces the model's own limit too, but only we enforce the operator's.
+    return bool(envelope.previous) or ratio.ceiling(weight, cautious=limits.window_tokens is not None) > window

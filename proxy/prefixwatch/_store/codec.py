@@ -1,0 +1,115 @@
+"""The stored form of values, which replicas of different releases share during a rolling deploy.
+
+Reading is tolerant: a field or an enumeration's value that only a later release knows is passed over. Release 0.1 is
+not, so a turn that has such a value is stored twice in its record: as 0.1 can read it, and whole, where 0.1 does not
+look.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, inspect
+from msgspec.structs import replace
+
+from prefixwatch._model.trace import Record, Trace
+from prefixwatch._model.turn import Turn
+
+T = TypeVar("T")
+
+RULES_SINCE_RELEASE_0_1 = frozenset({"unchecked_budget"})
+# What stands in for an unknown value in a field that has no default.
+_SUBSTITUTES = {"kind": "other", "role": "user", "hint": "", "cause": "edited"}
+
+encode = msgspec.msgpack.Encoder().encode
+
+
+class _StoredRecord(Struct, array_like=True):
+    turn: Turn
+    trace: Trace | None
+    whole_turn: Turn | None = None
+
+
+class _StoredTurn(Struct, array_like=True):
+    """A record with its trace left undecoded."""
+
+    turn: Turn
+    trace: msgspec.Raw
+    whole_turn: Turn | None = None
+
+
+class _UnknownValue(Exception):
+    pass
+
+
+def encode_record(record: Record) -> bytes:
+    turn = record.turn
+    findings = [one for one in turn.findings if one.rule not in RULES_SINCE_RELEASE_0_1]
+    if turn.id == turn.address and len(findings) == len(turn.findings):
+        return encode((turn, record.trace))
+    return encode((replace(turn, id=turn.address, findings=findings), record.trace, turn))
+
+
+def decode_record(encoded: bytes) -> Record:
+    stored = decode(encoded, _StoredRecord)
+    return Record(stored.whole_turn or stored.turn, stored.trace)
+
+
+def decode_turn(encoded: bytes) -> Turn:
+    try:
+        stored: _StoredTurn = _decoder(_StoredTurn).decode(encoded)
+    except msgspec.ValidationError:
+        return decode_record(encoded).turn
+    return stored.whole_turn or stored.turn
+
+
+def decode(encoded: bytes, kind: type[T]) -> T:
+    """Raises `ValueError` for bytes that are damaged, or for a value that cannot do without its unknown part."""
+    try:
+        value: T = _decoder(kind).decode(encoded)
+        return value
+    except msgspec.ValidationError as error:
+        try:
+            return msgspec.convert(_known_part(msgspec.msgpack.decode(encoded), inspect.type_info(kind)), kind)
+        except _UnknownValue:
+            raise error from None
+
+
+_decoder: Callable[[Any], Any] = cache(msgspec.msgpack.Decoder)
+
+
+def _known_part(value: Any, shape: inspect.Type) -> Any:
+    """An unknown value becomes None or its field's default where it can, and otherwise drops out of its list."""
+    match shape:
+        case inspect.LiteralType(values=values) if value not in values:
+            raise _UnknownValue
+        case inspect.UnionType(types=types) if value is not None:
+            return next(iter(_known_elements([value], types[0])), None)
+        case inspect.CollectionType(item_type=element) if isinstance(value, list):
+            return _known_elements(value, element)
+        case inspect.TupleType(item_types=elements) if isinstance(value, list):
+            return list(map(_known_part, value, elements))
+        case inspect.StructType(fields=fields) if isinstance(value, list):
+            return list(map(_known_field, value, fields))
+    return value
+
+
+def _known_elements(values: list[Any], shape: inspect.Type) -> list[Any]:
+    known = []
+    for value in values:
+        try:
+            known.append(_known_part(value, shape))
+        except _UnknownValue:
+            continue
+    return known
+
+
+def _known_field(value: Any, field: inspect.Field) -> Any:
+    try:
+        return _known_part(value, field.type)
+    except _UnknownValue:
+        substitute = _SUBSTITUTES.get(field.name, field.default)
+        if substitute is msgspec.NODEFAULT:
+            raise
+        return substitute

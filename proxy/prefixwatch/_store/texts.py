@@ -1,0 +1,30 @@
+"""Prompt text, where the operator has it kept. It is stored by digest, so once, however many conversations send it."""
+
+from collections.abc import Mapping
+
+from prefixwatch._model.items import Item
+from prefixwatch._store import operations as op
+from prefixwatch._store.keys import key, recently_written
+from prefixwatch._text.strings import utf8
+
+
+class Texts:
+    def __init__(self, backend: op.Backend, ttl: int) -> None:
+        self._backend, self._ttl = backend, ttl
+        self._written = recently_written(ttl)
+
+    def lacks(self, item: Item) -> bool:
+        return item.chars > 0 and item.digest not in self._written
+
+    async def keep(self, texts: Mapping[bytes, str]) -> None:
+        await self._backend.run(*(op.Put(key("x", digest), utf8(text), self._ttl) for digest, text in texts.items()))
+        self._written.update(dict.fromkeys(texts, b""))
+
+    async def of(self, item: Item | None) -> str | None:
+        """Empty for no item, and None for a text that is not kept."""
+        if item is None or not item.chars:
+            return ""
+        ((found,),) = await self._backend.run(op.Get([key("x", item.digest)]))
+        if found is None:
+            self._written.clear()  # it was evicted or flushed, and others may have been too
+        return found.decode("utf-8", "surrogatepass") if found else None

@@ -1,0 +1,124 @@
+"""Turns, and the index that finds them.
+
+Turns form a tree, and everything about a turn follows from its parent's record, so replicas need no locks. A turn is
+written twice: it is announced while it is in flight, so that a duplicate or a sibling can see it, and completed with
+its reply. A conversation's records share one key, which lives as long as the conversation is in use.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from prefixwatch._model.trace import Earlier, Record
+from prefixwatch._model.turn import Turn, conversation_of
+from prefixwatch._store import codec
+from prefixwatch._store import operations as op
+from prefixwatch._store.keys import key
+from prefixwatch._store.layouts import layouts_key
+from prefixwatch._text.strings import utf8
+
+_INDEX = key("i")
+_CARRIED_ON = b">"  # before a turn's address, the field that marks it as having a child
+
+
+class Announcement(Struct, frozen=True):
+    """What is written beside the record of a turn in flight."""
+
+    address: str
+    delta: bytes  # its layout
+    prompt_key: bytes
+    claims: str | None  # the address of the turn whose first child it means to be
+
+
+class Receipt(NamedTuple):
+    """What an announcement found in its place."""
+
+    displaced: str | None = None  # the turn that the index named for the same prompt
+    rival: str | None = None  # the turn that claimed the parent first; empty if an older release did
+    parent_gone: bool = False
+
+
+class Turns:
+    def __init__(self, backend: op.Backend, ttl: int) -> None:
+        self._backend, self._ttl = backend, ttl
+
+    async def find(self, index_keys: Sequence[bytes]) -> list[str | None]:
+        """The address of the turn that is filed under each key."""
+        (found,) = await self._backend.run(op.Get([_INDEX + one for one in index_keys]))
+        return [one and one.decode() for one in found]
+
+    async def load(self, addresses: Sequence[str]) -> list[Earlier]:
+        """Of these turns, the ones that are still stored and can be carried on."""
+        wanted: dict[bytes, list[bytes]] = {}
+        for address in addresses:
+            wanted.setdefault(_key_of(address), []).extend((address.encode(), _CARRIED_ON + address.encode()))
+        found = []
+        for fields in await self._backend.run(*[op.GetFields(table, names) for table, names in wanted.items()]):
+            for encoded, mark in zip(fields[::2], fields[1::2], strict=True):
+                if encoded and (record := codec.decode_record(encoded)).trace:
+                    found.append(Earlier(record.turn, record.trace, mark is not None))
+        return found
+
+    async def announce(self, record: Record, announcement: Announcement) -> Receipt:
+        """The claim and the index come after the record, so that they never name a turn that cannot be read yet."""
+        address, parent = announcement.address.encode(), announcement.claims
+        writes = [*self._record_writes(record), *self._layout_writes(announcement)]
+        writes.append(op.Swap(_INDEX + announcement.prompt_key, address, self._ttl))
+        if not parent:
+            displaced = (await self._backend.run(*writes))[-1]
+            return Receipt(displaced and displaced.decode())
+        table, name = _key_of(parent), parent.encode()
+        writes += [op.Claim(table, _CARRIED_ON + name, address), op.GetFields(table, [name])]
+        *_, displaced, holder, (stored,) = await self._backend.run(*writes)
+        return Receipt(displaced and displaced.decode(), None if holder == address else holder.decode(), not stored)
+
+    def withdraw(self, announcement: Announcement, receipt: Receipt, *, restore: bool = False) -> Awaitable[object]:
+        """Take an announcement back. With `restore`, the index names the displaced turn again."""
+        address = announcement.address
+        fields = [address.encode()]
+        if announcement.claims and receipt.rival is None:
+            fields.append(_CARRIED_ON + announcement.claims.encode())
+        writes: list[op.Operation] = [op.DropFields(_key_of(address), fields)]
+        if restore and receipt.displaced:
+            writes.append(op.Put(_INDEX + announcement.prompt_key, receipt.displaced.encode(), self._ttl))
+        return self._backend.run(*writes)
+
+    def complete(self, record: Record, index: Mapping[bytes, str], missed: Announcement | None) -> Awaitable[object]:
+        """`missed` is the turn's announcement, if the store may not have taken it."""
+        turn, writes = record.turn, self._record_writes(record)
+        if missed:
+            writes += self._layout_writes(missed)
+            index = {missed.prompt_key: turn.address, **index}
+            if missed.claims:
+                writes.append(op.Claim(_key_of(missed.claims), _CARRIED_ON + missed.claims.encode(), b""))
+        if turn.id != turn.address:
+            writes.append(op.Put(key("n", turn.id), turn.address.encode(), self._ttl))
+        writes += [op.Put(_INDEX + one, address.encode(), self._ttl) for one, address in index.items()]
+        return self._backend.run(*writes)
+
+    def _record_writes(self, record: Record) -> list[op.Operation]:
+        address = record.turn.address
+        return [op.PutFields(_key_of(address), {address.encode(): codec.encode_record(record)}, self._ttl)]
+
+    def _layout_writes(self, announcement: Announcement) -> list[op.Operation]:
+        address = announcement.address
+        return [op.PutFields(layouts_key(address), {address.encode(): announcement.delta}, self._ttl)]
+
+    async def at(self, addresses: Sequence[str]) -> list[Turn | None]:
+        found = await self._backend.run(*[op.GetFields(_key_of(one), [utf8(one)]) for one in addresses])
+        return [codec.decode_turn(encoded) if encoded else None for (encoded,) in found]
+
+    async def with_id(self, turn_id: str) -> Turn | None:
+        ((address,),) = await self._backend.run(op.Get([key("n", turn_id)]))
+        return (await self.at([address.decode() if address else turn_id]))[0]
+
+    async def of_conversation(self, conversation: str) -> list[Turn]:
+        (fields,) = await self._backend.run(op.GetTable(key("t", conversation)))
+        turns = (codec.decode_turn(encoded) for name, encoded in fields.items() if not name.startswith(_CARRIED_ON))
+        return await asyncio.to_thread(lambda: sorted(turns, key=lambda turn: turn.time))  # there may be thousands
+
+
+def _key_of(address: str) -> bytes:
+    return key("t", conversation_of(address))
