@@ -6,7 +6,7 @@ install it, list it in both places, and run the tests.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -23,6 +23,7 @@ TESTED_VERSIONS = ("3.14.0", "3.14.1", "3.14.2", "3.14.3", "3.14.4", "3.14.5")
 MalformedRequest = HttpProcessingError
 
 _WRITE_BYTES = 1 << 20
+_COALESCED_BYTES = 128 << 10
 _KEEP_ALIVE_TIMEOUT = re.compile(r'(?:^|[\s,;])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 _KEEP_ALIVE_MARGIN_SECONDS = 1  # The server's timer starts before ours, and a request takes time to reach it.
 _DECOMPRESSORS: dict[str, Callable[[], DecompressionBaseHandler]] = {
@@ -53,6 +54,27 @@ def is_client_slow(request: web.BaseRequest) -> bool:
     return request.protocol.writing_paused
 
 
+class RelayedResponse(web.StreamResponse):
+    """A reply to which aiohttp adds no `Content-Type` or `Server` header of its own."""
+
+    def __init__(self, upstream: aiohttp.ClientResponse, headers: Mapping[str, str], *, arrived: bool) -> None:
+        """The headers of a reply that has `arrived` whole are sent with its body, in one write."""
+        super().__init__(status=upstream.status, reason=upstream.reason, headers=headers)
+        self._absent = [name for name in ("content-type", "server") if name not in headers]
+        self._send_headers_immediately = not arrived
+
+    async def _write_headers(self) -> None:
+        for name in self._absent:
+            self.headers.popall(name, None)
+        await super()._write_headers()
+
+
+async def send_continue(request: web.BaseRequest) -> None:
+    """Answer `Expect: 100-continue`, which only aiohttp's router does by itself."""
+    await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    request.writer.output_size = 0
+
+
 class SentOnce(aiohttp.Payload):
     """A request body that is freed as soon as it is written. aiohttp would keep plain bytes until the reply ends."""
 
@@ -64,6 +86,8 @@ class SentOnce(aiohttp.Payload):
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         body, self._value = memoryview(self._value), b""
+        if len(body) > _COALESCED_BYTES:
+            writer.send_headers()  # aiohttp would copy the body to join it to them
         for start in range(0, len(body), _WRITE_BYTES):
             await writer.write(body[start : start + _WRITE_BYTES])
         self._released()

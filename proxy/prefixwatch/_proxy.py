@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import NamedTuple
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
@@ -33,6 +34,16 @@ BASE_URL_VARIABLES = (
     ("GOOGLE_GEMINI_BASE_URL", "gemini", ""),
 )
 _BACKLOG = 4096
+_SHUTDOWN_SECONDS = 0.1
+_HTTP: dict[str, Any] = {
+    "access_log": None,
+    "logger": log,
+    "handler_cancellation": True,
+    "auto_decompress": False,
+    "read_bufsize": 1 << 20,  # with less, reading a usual body pauses and resumes its socket
+    "max_line_size": MAX_HEADER_BYTES,
+    "max_field_size": MAX_HEADER_BYTES,
+}
 
 
 class Proxy(NamedTuple):
@@ -69,15 +80,18 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         _warn(config)
 
         admin = Admin(config, queries, metrics, health, Page(queries, proxy.base_urls()))
-        await stack.enter_async_context(_serving(admin.application(), admin_listening))
-        relay = Relay(engine, upstreams, buffers, recorder)
-        site = await stack.enter_async_context(_serving(relay.application(), listening))
+        admin_runner = web.AppRunner(admin.application(), shutdown_timeout=_SHUTDOWN_SECONDS, **_HTTP)
+        await stack.enter_async_context(_serving(admin_runner, admin_listening))
+        relay = web.Server(Relay(engine, upstreams, buffers, recorder).handle, **_HTTP)
+        relay_runner = web.ServerRunner(relay, shutdown_timeout=_SHUTDOWN_SECONDS)
+        site = await stack.enter_async_context(_serving(relay_runner, listening))
         yield proxy
 
         health.draining = True
         await site.stop()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(health.idle.wait(), config.network.drain_seconds)
+        deadline = time.monotonic() + config.network.drain_seconds
+        while health.open_requests and time.monotonic() < deadline:
+            await asyncio.sleep(_SHUTDOWN_SECONDS)
 
 
 def _bind(address: Address, flag: str) -> socket.socket:
@@ -95,17 +109,7 @@ def _url(address: Address, bound: socket.socket) -> str:
 
 
 @asynccontextmanager
-async def _serving(application: web.Application, bound: socket.socket) -> AsyncIterator[web.SockSite]:
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        logger=log,
-        handler_cancellation=True,
-        auto_decompress=False,
-        shutdown_timeout=0.1,
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-    )
+async def _serving(runner: web.BaseRunner, bound: socket.socket) -> AsyncIterator[web.SockSite]:
     await runner.setup()
     try:
         site = web.SockSite(runner, bound, backlog=_BACKLOG)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, calc_unit_price
+from genai_prices.types import ModelInfo, TieredPrices, calc_unit_price
 from msgspec import Struct
 
 from prefixwatch._model.reply import Usage
@@ -66,7 +66,9 @@ def listed_prices(model: ModelInfo | None, now: float, prompt_tokens: int, *, lo
 
     def price(key: str) -> float | None:
         listed = table.get(key)
-        return None if listed is None else float(calc_unit_price(listed, 1, prompt_tokens, per=1))
+        if isinstance(listed, TieredPrices):
+            listed = calc_unit_price(listed, 1, prompt_tokens, per=1)
+        return None if listed is None else float(listed)
 
     write = (long_lived and price("cache_write_1h_mtok")) or price("cache_write_mtok")
     return Prices(price("input_mtok"), price("cache_read_mtok"), write, price("output_mtok"))

@@ -3,7 +3,6 @@
 import logging
 from fnmatch import fnmatchcase
 
-from cachetools import FIFOCache
 from genai_prices.types import ModelInfo
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from prefixwatch._cache.prices import Prices, listed_model, listed_prices
 from prefixwatch._cache.profiles import Profile, profile_for
 from prefixwatch._config import Config, Route
+from prefixwatch._engine.recent import Recent
 from prefixwatch._model.turn import ProfileName
 from prefixwatch._policy.policy import Policy
 
@@ -28,20 +28,18 @@ class TurnConfig(Struct, frozen=True):
 
     def prices(self, now: float, prompt_tokens: int, lifetime: int | None) -> Prices:
         listed = listed_prices(self.listed, now, prompt_tokens, long_lived=(lifetime or 0) >= 3600)
-        return replace(listed, **self.own_prices)
+        return replace(listed, **self.own_prices) if self.own_prices else listed
 
 
 class Catalog:
     def __init__(self, config: Config, *, shadow: bool) -> None:
         self._config, self._shadow = config, shadow
-        self._known: FIFOCache[tuple[str, ...], TurnConfig] = FIFOCache(_ENTRIES)
+        self._known: Recent[tuple[str, ...], TurnConfig] = Recent(_ENTRIES)
         self._windowless: set[str] = set()
 
     def config_for(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
         key = (route.name, dialect_profile, model, agent)
-        if key not in self._known:
-            self._known[key] = self._work_out(route, dialect_profile, model, agent)
-        return self._known[key]
+        return self._known.get(key) or self._known.put(key, self._work_out(route, dialect_profile, model, agent))
 
     def _work_out(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
         policy = self._policy(route.name, model, agent)

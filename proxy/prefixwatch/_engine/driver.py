@@ -9,14 +9,14 @@ is judged while the provider works. Each stage returns a frozen value, which the
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+import time
+from collections.abc import Sequence
+from functools import partial
 from math import ceil
+from typing import Self
 
 from msgspec.structs import replace
 
-from prefixwatch._config import Scope
 from prefixwatch._engine.assess import assess, scale_of, size_of
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
@@ -32,7 +32,7 @@ from prefixwatch._lineage.query import Caller, Query
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.reply import Reply
 from prefixwatch._model.trace import Earlier, Record
-from prefixwatch._model.turn import Finding
+from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._policy.limits import LastOverflow, Ruling, apply_limits, only_warning
 from prefixwatch._store.operations import StoreAway
 from prefixwatch._store.turns import Receipt
@@ -40,13 +40,14 @@ from prefixwatch._wire.tap import Tap
 
 log = logging.getLogger(__name__)
 
+_NEAR_SECONDS = 0.001  # for a round trip
 _ANNOUNCEMENTS = 4  # a turn that is overtaken this often stops trying to be its parent's first child
 
 
 class Driver:
-    def __init__(self, services: Services, progress: Progress, credential: str, scope: Scope) -> None:
+    def __init__(self, services: Services, progress: Progress, caller: Caller, credential: str) -> None:
         self._services, self._store = services, services.store
-        self._credential, self._scope = credential, scope
+        self.caller, self._credential = caller, credential
         self.progress, self.workers = progress, Workers()
         self.ruled, self.judged, self.replied, self.stored = Milestone(), Milestone(), Milestone(), Milestone()
         self.forwarded = False  # from then on, a limit can only warn
@@ -56,24 +57,24 @@ class Driver:
         self._receipt: Receipt | None = None  # once the store has taken the announcement
         self._account = ""
         self._reserved = 0
-
-    @cached_property
-    def caller(self) -> Caller:
-        credential = self._credential if self._scope == "credential" else ""
-        return Caller.of(self._services.hasher, self.progress.upstream, credential, self.progress.client)
+        self._store_is_near = False
 
     def advance(self, **results: object) -> None:
         self.progress = replace(self.progress, **results)
 
-    @contextmanager
-    def boundary(self) -> Iterator[None]:
-        """A fault within is logged and counted, and costs this turn's verdict at most."""
-        try:
-            yield
-        except StoreAway:
+    def boundary(self) -> Self:
+        """For a `with` block. A fault within it is logged and counted, and costs this turn's verdict at most."""
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if isinstance(error, StoreAway):
             self._services.health.store_errors += 1
-        except Exception:
+        elif isinstance(error, Exception):
             self.fault()
+        return isinstance(error, Exception)
 
     def fault(self) -> None:
         log.exception("analysis failed for turn %s", self.progress.id)
@@ -137,16 +138,18 @@ class Driver:
         routing = self.caller.hasher.hash_if_set(
             f"{self._credential}\n{prompt.envelope.cache_key}\n{client.affinity}", 4
         )
-        assessment = await self.workers.run_light(
+        assessment = await self.workers.run(
             ITEM_WORK * len(prompt.items), lambda: assess(match, config, ratio, client.release, routing, progress.time)
         )
         conversation = parent.turn.conversation if parent and match.continues else progress.own_conversation
         family = session_family or (parent and parent.turn.family) or conversation
         self._account = session_family or match.account or progress.own_conversation
-        self.advance(assessment=assessment, conversation=conversation, family=family)
+        self.advance(assessment=assessment, address=f"{conversation}-{progress.suffix}", family=family)
 
         busts = assessment.changes if match.verdict == "bust" else ()
-        on_busts = list(config.policy.bust_findings(busts, assessment.streaks.pattern, config.profile.name))
+        on_busts = (
+            list(config.policy.bust_findings(busts, assessment.streaks.pattern, config.profile.name)) if busts else []
+        )
         limits = partial(
             apply_limits, config.policy, client, match, assessment.size.tokens, assessment.size.ledger, on_busts
         )
@@ -182,11 +185,13 @@ class Driver:
         make = partial(
             filing_of, match, progress.assessment, progress.address, account, compacting=progress.ruling.compacting
         )
-        filing = self._filing = await self.workers.run_light(ITEM_WORK * (len(prompt.items) - match.unchanged), make)
+        filing = self._filing = await self.workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), make)
         if match.old or prompt.envelope.previous:  # the next turn will probably need this one's layout too
             self._store.layouts.cached[progress.address] = Layout(list(prompt.items), prompt.starts)
         with self.boundary():
-            self._receipt = await self._store.turns.announce(Record(progress.turn(), filing.trace), filing.announcement)
+            record, started = Record(progress.turn(), filing.trace), time.perf_counter()
+            self._receipt = await self._store.turns.announce(record, filing.announcement)
+            self._store_is_near = time.perf_counter() - started < _NEAR_SECONDS
             self._filing = filing.having_displaced(self._receipt.displaced, match)
         return self._receipt
 
@@ -198,7 +203,7 @@ class Driver:
             return self.note_unchecked_budget(config)  # without an id, only the verdict says whose budget it is
         limit = budget if policy.enforces_budget and not self.forwarded else 0
         try:
-            spent, _ = await self._store.budgets.reserve(self._account, self.progress.own_id, wanted, limit)
+            spent, _ = await self._store.budgets.reserve(self._account, self.progress.suffix, wanted, limit)
         except StoreAway:
             self.note_unchecked_budget(config)
             raise
@@ -219,16 +224,18 @@ class Driver:
 
     # Once the reply has ended.
 
-    async def complete(self) -> None:
+    async def complete(self) -> Turn:
         await self.replied.wait()
         reply, record, index = Reply(), None, dict[bytes, str]()
         with self.boundary():
             if self.tap and (self.progress.status or 0) < 300:
-                reply = await self.workers.run_light(self.tap.pending / COPY_SPEED, self.tap.close)
+                reply = await self.workers.run(self.tap.pending / COPY_SPEED, self.tap.close)
             record, index = await self._settle(reply)
+        record = record or Record(self.progress.turn(), None)
         with self.boundary():
-            await self._file(record or Record(self.progress.turn(), None), index, reply)
+            await self._file(record, index, reply)
         self.stored.reach()
+        return record.turn
 
     async def _settle(self, reply: Reply) -> tuple[Record, dict[bytes, str]]:
         progress, filing, services = self.progress, self._filing, self._services
@@ -243,12 +250,11 @@ class Driver:
         if not (filing and self.forwarded):
             return Record(self.progress.turn(), None), {}
         said = sum([len(block.text) for block in reply.blocks])
-        items = await self.workers.run_light(said, lambda: services.fingerprinter.items(reply.blocks))
+        items = await self.workers.run(said, lambda: services.fingerprinter.items(reply.blocks))
         trace = completed(filing.trace, assessment, reply, items, settlement.size)
         if settlement.size:
-            services.ratios[progress.model] = services.ratio(progress.model).after(
-                trace, assessment.size.base, progress.time
-            )
+            ratio = services.ratio(progress.model).after(trace, assessment.size.base, progress.time)
+            services.ratios.put(progress.model, ratio)
         turn = self.progress.turn()
         services.matching.remember(self.caller, Earlier(turn, trace, carried_on=False))
         return Record(turn, trace), filing.index(trace, reply, failed=(progress.status or 0) >= 300)
@@ -260,11 +266,14 @@ class Driver:
             spent = config.policy.limits.budget_weights.spent(reply.usage)
             if spent is None:
                 spent = self._reserved if self.forwarded and (reply.complete or self.abandoned) else 0
-            writes.append(self._store.budgets.settle(self._account, self.progress.own_id, spent))
+            writes.append(self._store.budgets.settle(self._account, self.progress.suffix, spent))
         if filing and self._receipt and not record.trace:
             writes.append(turns.withdraw(filing.announcement, self._receipt, restore=True))
         missed = filing.announcement if filing and record.trace and not self._receipt else None
-        for write in [*writes, turns.complete(record, index, missed)]:
+        writes.append(turns.complete(record, index, missed))
+        if self._store_is_near and len(writes) == 1:
+            self.stored.reach()  # the write has left, and will be there before the client's next request can be
+        for write in writes:
             await write
 
 

@@ -3,11 +3,10 @@
 import asyncio
 from typing import Self
 
-from cachetools import FIFOCache
-
 from prefixwatch._config import Config
 from prefixwatch._engine.exchange import Exchange
 from prefixwatch._engine.intake import Request
+from prefixwatch._engine.recent import Recent
 from prefixwatch._engine.services import Services
 from prefixwatch._model.turn import Turn
 from prefixwatch._text.tokens import encoding
@@ -23,8 +22,8 @@ class Engine:
         self._services = services = Services(config, shadow=shadow)
         self.config, self.store, self.sinks, self.health = config, services.store, services.sinks, services.health
         self._live: dict[str, Exchange] = {}
-        self._recent: FIFOCache[str, Turn] = FIFOCache(_RECENT_TURNS)
-        self.sinks.add(lambda turn: self._recent.__setitem__(turn.id, turn))
+        self._recent: Recent[str, Turn] = Recent(_RECENT_TURNS)
+        self.sinks.add(lambda turn: self._recent.put(turn.id, turn))
 
     async def __aenter__(self) -> Self:
         encoding()  # this takes half a second, which the first request should not pay

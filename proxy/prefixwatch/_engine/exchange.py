@@ -1,7 +1,7 @@
 """A turn as the relay sees it: whether to forward the request, which headers to add, and when the reply may end."""
 
 import asyncio
-import secrets
+import random
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from prefixwatch._engine.intake import Overloaded, Reading, Request
 from prefixwatch._engine.progress import Progress
 from prefixwatch._engine.services import Services
 from prefixwatch._engine.waiting import Allowance
+from prefixwatch._lineage.query import Caller
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._policy.screening import breaks_an_item_limit, needs_verdict
 from prefixwatch._wire.body import Unreadable
@@ -17,6 +18,8 @@ from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import identify
 from prefixwatch._wire.tap import Tap
 from prefixwatch._wire.values import Json
+
+_IDS = random.Random()
 
 Receiver = Callable[[int | None, str, bytes], None]  # of a reply's status, content type and decoded body
 
@@ -38,10 +41,14 @@ class Exchange:
         """The exchange lists itself in `live` for as long as its driver runs."""
         config, route = services.config, request.route
         client = identify(request.headers, config.agent, config.release)
-        own_id = f"{secrets.token_hex(6)}-{secrets.token_hex(4)}"
-        progress = Progress(request.time, client, route.name, request.dialect.name, own_id)
+        conversation, suffix = _IDS.randbytes(6).hex(), _IDS.randbytes(4).hex()
+        address = f"{conversation}-{suffix}"
+        progress = Progress(request.time, client, route.name, request.dialect.name, conversation, suffix, address)
         self._services, self.dialect, self._room = services, request.dialect, request.room
-        self._driver = Driver(services, progress, request.credential, route.scope)
+        caller = Caller.of(
+            services.hasher, route.name, request.credential if route.scope == "credential" else "", client
+        )
+        self._driver = Driver(services, progress, caller, request.credential)
         self._allowance = Allowance(services.wait_seconds, services.store.backend, self._driver.workers)
         self._live = live
         self._reading: Reading | None = None  # until the driver takes it
@@ -127,21 +134,21 @@ class Exchange:
         if self._task is None:
             self._task = asyncio.create_task(self._drive())
             self._live[self.progress.suffix] = self
-            self._task.add_done_callback(lambda _: self._live.pop(self.progress.suffix))
 
     async def _drive(self) -> None:
         driver = self._driver
-        if self._reading:
-            try:
-                await driver.judge(self._reading)
-            finally:
+        try:
+            if self._reading:
+                with driver.boundary():
+                    await driver.judge(self._reading)
                 self._reading = None
                 if self._room:
                     self._room.release()
-        driver.judged.reach()
-        await driver.complete()
-        await asyncio.sleep(0)  # the client gets the end of its reply first
-        self._services.sinks.deliver(driver.progress.turn(), self._hand_over_reply)
+            driver.ruled.reach()
+            driver.judged.reach()
+            self._services.sinks.deliver(await driver.complete(), self._hand_over_reply)
+        finally:
+            del self._live[self.progress.suffix]
 
     async def headers(self) -> dict[str, str]:
         """For the reply. If the verdict is late they say `unknown`, and the turn is still judged and stored."""

@@ -89,15 +89,17 @@ class Intake:
         return reading.counted(prompt)
 
     async def count(self, reading: Reading, workers: Workers) -> Prompt:
-        return reading.prompt or await workers.run(reading.draft.work, lambda: self._reader.finish(reading.draft))
+        return reading.prompt or await workers.run(
+            reading.draft.work, lambda: self._reader.finish(reading.draft), counts=True
+        )
 
     async def _draft(self, request: Request, text: bytes, agent: str, workers: Workers) -> Reading:
         route, dialect = request.route, request.dialect
         hosted = PROFILES[route.cache_profile or dialect.profile].hosted
-        body = await workers.run_light(
+        body = await workers.run(
             len(text) / _SPLIT_SPEED, lambda: self._reader.split(dialect, text, request.path, hosted=hosted)
         )
         config = self._catalog.config_for(route, dialect.profile, body.envelope.model, agent)
         unknown = (len(text) - body.rest_at) / COPY_SPEED + 100 * len(body.elements(dialect.sources[-1].field))
-        draft = await workers.run_light(unknown, lambda: self._reader.draft(body, tuple(config.profile.settings)))
+        draft = await workers.run(unknown, lambda: self._reader.draft(body, tuple(config.profile.settings)))
         return Reading(text, config, draft)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from cachetools import FIFOCache
-
+from prefixwatch._engine.recent import Recent
 from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
 from prefixwatch._lineage.match import Asking, Find, Load, Match, Need
 from prefixwatch._lineage.query import Caller, Query
@@ -28,12 +27,12 @@ _REPLY_PAUSES = (0.005, 0.02, 0.075)  # seconds
 class Matching:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._latest: FIFOCache[bytes, Earlier] = FIFOCache(_LATEST_TURNS)
+        self._latest: Recent[bytes, Earlier] = Recent(_LATEST_TURNS)
         self._overdue: dict[asyncio.Task[None], tuple[bytes, bytes, float]] = {}
 
     def remember(self, caller: Caller, turn: Earlier) -> None:
         """Keep a turn that this replica has just completed, since the next request will probably append to it."""
-        self._latest[caller.scope + caller.thread + turn.trace.prompt] = turn
+        self._latest.put(caller.scope + caller.thread + turn.trace.prompt, turn)
 
     def expect(self, caller: Caller, arrived: float, task: asyncio.Task[None]) -> None:
         """Note a turn whose client has moved on before it was stored. The caller's next turn may be its child."""
@@ -85,7 +84,7 @@ class Matching:
         asking, prompt = resolve(query, nominees), query.prompt
         answer: object = None
         size = max(ITEM_WORK * len(prompt.items), prompt.columns.largest)
-        while not isinstance(asked := await workers.run_light(size, partial(_step, asking, answer)), Match):
+        while not isinstance(asked := await workers.run(size, partial(_step, asking, answer)), Match):
             if isinstance(asked, Find):
                 answer = await self._store.turns.find(asked.keys)
             elif isinstance(asked, Load):
@@ -101,7 +100,7 @@ class Matching:
             return layout
         deltas = await layouts.deltas_around(address)
         size = _DELTA_WORK * len(deltas) + sum(map(len, deltas.values())) / COPY_SPEED
-        if layout := await workers.run_light(size, lambda: rebuild(address, deltas)):
+        if layout := await workers.run(size, lambda: rebuild(address, deltas)):
             layouts.cached[address] = layout
         return layout
 

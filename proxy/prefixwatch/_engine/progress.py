@@ -20,8 +20,9 @@ class Progress(Struct, frozen=True):
     client: Client
     upstream: str
     dialect: str
-    own_id: str  # the id that the turn has if it starts a conversation
-    conversation: str = ""  # set by the match
+    own_conversation: str  # the id of the conversation that the turn starts, if it starts one
+    suffix: str  # the part of its id that is the same in whichever conversation it lands
+    address: str
     id_sent: str = ""  # the id in the reply's headers, if they went out before the verdict
     notes: Sequence[Note] = ()
     config: TurnConfig | None = None
@@ -34,19 +35,6 @@ class Progress(Struct, frozen=True):
     explanation: Explanation = Explanation()
     status: int | None = None
     settlement: Settlement = Settlement()
-
-    @property
-    def own_conversation(self) -> str:
-        return conversation_of(self.own_id)
-
-    @property
-    def suffix(self) -> str:
-        """The part of the id that is the same in whichever conversation the turn lands."""
-        return self.own_id.partition("-")[2]
-
-    @property
-    def address(self) -> str:
-        return f"{self.conversation}-{self.suffix}" if self.conversation else self.own_id
 
     @property
     def id(self) -> str:

@@ -3,13 +3,12 @@
 import logging
 import time
 
-from cachetools import FIFOCache
-
 from prefixwatch._cache.sizes import Ratio
 from prefixwatch._config import Config
 from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.intake import Intake
 from prefixwatch._engine.matching import Matching
+from prefixwatch._engine.recent import Recent
 from prefixwatch._sinks.fanout import Sinks
 from prefixwatch._sinks.health import Health
 from prefixwatch._store.memory import MemoryBackend
@@ -41,7 +40,7 @@ class Services:
         reader = PromptReader(self.fingerprinter, settings.memo_bytes - share)
         self.intake = Intake(reader, self.catalog, config.network.max_body_bytes)
         self.matching = Matching(self.store)
-        self.ratios: FIFOCache[str, Ratio] = FIFOCache(_MODELS)
+        self.ratios: Recent[str, Ratio] = Recent(_MODELS)
         self.sinks = Sinks(self.health)
         self.sinks.add(self.store.rollups.add)
         self._next_warning = 0.0

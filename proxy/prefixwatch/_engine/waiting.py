@@ -61,6 +61,10 @@ class Allowance:
 
     async def before_replying(self, milestone: Milestone) -> bool:
         """The wait for the verdict and the wait for the last write share what is left of the allowance."""
+        if not milestone.reached:
+            await asyncio.sleep(0)  # the driver usually needs only one step, which is not worth a timer
+        if milestone.reached:
+            return True
         if self._unlimited:
             await milestone.wait(_LONGEST_HOLD_SECONDS)
         deadline = time.monotonic() + max(_LONGEST_HOLD_SECONDS, self._full)

@@ -22,16 +22,13 @@ class Workers:
 
     busy = False  # while a thread has work of this turn's, the turn is not waiting for the store
 
-    async def run(self, size: float, work: Callable[[], T]) -> T:
-        """Work that takes seconds has a thread of its own, so that no other turn queues behind it."""
+    async def run(self, size: float, work: Callable[[], T], *, counts: bool = False) -> T:
+        """Work that `counts` a huge text takes seconds. It has a thread of its own, so that none queues behind it."""
         if size <= HEAVY:
             return work()
         self.busy = True
         try:
-            return await asyncio.get_running_loop().run_in_executor(_SLOW_WORKER if size > _HUGE else _WORKERS, work)
+            workers = _SLOW_WORKER if counts and size > _HUGE else _WORKERS
+            return await asyncio.get_running_loop().run_in_executor(workers, work)
         finally:
             self.busy = False
-
-    async def run_light(self, size: float, work: Callable[[], T]) -> T:
-        """For work that a request may be waiting for, and that must not queue behind the counting of a huge text."""
-        return await self.run(min(size, _HUGE), work)

@@ -6,13 +6,18 @@ servers that cache their output, and it is often the first sign of a client that
 
 from collections.abc import Sequence
 from itertools import takewhile
+from operator import attrgetter
 
 from prefixwatch._model.items import Item
 from prefixwatch._model.turn import Note
 
+_DIGEST = attrgetter("digest")
+
 
 def replay_notes(reply: Sequence[Item], following: Sequence[Item]) -> list[Note]:
     """`following` is what the request holds from the end of its parent's prompt on."""
+    if reply and list(map(_DIGEST, reply)) == list(map(_DIGEST, following[: len(reply)])):
+        return []
     if not any(item.role == "model" for item in following):
         return []
     replayed = [item for item in takewhile(_same_exchange, following) if item.role == "model"]

@@ -12,10 +12,13 @@ def lead_of(reply: Iterable[Item]) -> Item | None:
 
     Reasoning is passed over because clients drop it, and a short text because it may be a stock preamble.
     """
-    said = [item for item in reply if item.kind != "reasoning"]
-    return next(
-        (item for item in said if item.kind == "call" or item.chars >= LONG_REPLY_CHARS), next(iter(said), None)
-    )
+    first = None
+    for item in reply:
+        if item.kind != "reasoning":
+            if item.kind == "call" or item.chars >= LONG_REPLY_CHARS:
+                return item
+            first = first or item
+    return first
 
 
 def is_distinctive(item: Item) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from prefixwatch._model.items import Item, weigh
+from prefixwatch._model.items import MESSAGE_TOKENS, Item
 
 # One letter for each item.
 CALL, MODEL, RESULT, FRAGMENT, SYSTEM, USER = b"c", b"m", b"r", b"f", b"s", b"u"
@@ -44,20 +44,24 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, items: Sequence[Item]) -> "Columns":
-        tokens, letters = [item.tokens for item in items], [_letter(item) for item in items]
-        results = [item for item, letter in zip(items, letters, strict=True) if letter is RESULT]
-        return cls(
-            b"".join([item.digest for item in items]),
-            array("Q", tokens).tobytes(),
-            b"".join(letters),
-            bytes([item.first for item in items]),
-            b"".join([item.call for item, letter in zip(items, letters, strict=True) if letter is CALL]),
-            b"".join([item.call for item in results]),
-            weigh(items),
-            max(tokens, default=0),
-            max([item.tokens for item in results], default=0),
-            max([size for size, letter in zip(tokens, letters, strict=True) if letter is FRAGMENT], default=0),
-        )
+        digests, letters, firsts, calls, results = bytearray(), bytearray(), bytearray(), bytearray(), bytearray()
+        tokens, largest_result, largest_fragment = array("Q"), 0, 0
+        for item in items:
+            letter = _letter(item)
+            digests += item.digest
+            letters += letter
+            firsts.append(item.first)
+            tokens.append(item.tokens)
+            if letter is CALL:
+                calls += item.call
+            elif letter is RESULT:
+                results += item.call
+                largest_result = max(largest_result, item.tokens)
+            elif letter is FRAGMENT:
+                largest_fragment = max(largest_fragment, item.tokens)
+        packed = map(bytes, (digests, tokens, letters, firsts, calls, results))
+        weight = sum(tokens) + MESSAGE_TOKENS * sum(firsts)
+        return cls._make([*packed, weight, max(tokens, default=0), largest_result, largest_fragment])
 
     @classmethod
     def join(cls, parts: Sequence["Columns"]) -> "Columns":

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple, overload
 
 import msgspec
@@ -12,6 +13,9 @@ from prefixwatch._model.columns import Columns
 from prefixwatch._model.items import Item, Section
 
 Breakpoint = tuple[int, int]  # how many items a cache marker covers, and the lifetime in seconds that it asks for
+
+_RUN_BYTES, _ENTRY_BYTES, _ITEM_BYTES = 800, 84, 24
+_FEW_ITEMS = 16
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
@@ -29,40 +33,43 @@ unpack = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Run(Struct, frozen=True, gc=False):
-    """Neighbouring elements of one field of the body."""
+    """One or more neighbouring elements of one field of the body."""
 
     section: Section
     field: str  # a JSON Pointer
     index: int | None  # of the first element, when the field is a list
     entries: tuple[bytes, ...]  # each a packed `Entry`
-    counts: tuple[int, ...]  # of the items in each
+    ends: tuple[int, ...]  # how many items the run has at the end of each
     columns: Columns
     breakpoints: tuple[Breakpoint, ...]
+    footprint: int  # about how many bytes it keeps in memory
 
     @classmethod
     def of(cls, section: Section, field: str, index: int | None, entries: Sequence[tuple[Entry, bytes]]) -> "Run":
         """`entries` has each entry beside its packed form."""
         items: list[Item] = []
         breakpoints: list[Breakpoint] = []
+        ends = []
         for entry, _ in entries:
             if entry.breakpoints:
                 breakpoints += [(len(items) + end, lifetime) for end, lifetime in entry.breakpoints]
             items += entry.items
-        packed, counts = tuple([one for _, one in entries]), tuple([len(entry.items) for entry, _ in entries])
-        return cls(section, field, index, packed, counts, Columns.of(items), tuple(breakpoints))
-
-    def __len__(self) -> int:
-        return len(self.columns.letters)
+            ends.append(len(items))
+        packed = tuple(map(itemgetter(1), entries))
+        footprint = _RUN_BYTES + _ENTRY_BYTES * len(packed) + _ITEM_BYTES * len(items) + sum(map(len, packed))
+        return cls(section, field, index, packed, tuple(ends), Columns.of(items), tuple(breakpoints), footprint)
 
     def followed_by(self, other: "Run") -> "Run":
+        shift = self.ends[-1]
         return Run(
             self.section,
             self.field,
             self.index,
             self.entries + other.entries,
-            self.counts + other.counts,
+            self.ends + tuple(map(shift.__add__, other.ends)),
             Columns.join((self.columns, other.columns)),
-            self.breakpoints + tuple([(len(self) + end, lifetime) for end, lifetime in other.breakpoints]),
+            self.breakpoints + tuple([(shift + end, lifetime) for end, lifetime in other.breakpoints]),
+            self.footprint + other.footprint - _RUN_BYTES,
         )
 
 
@@ -84,8 +91,10 @@ class Items(Sequence[Item]):
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = runs
-        self.starts = [0, *accumulate([len(run.columns.letters) for run in runs])]  # of each run, then the end
-        self._found: dict[int, tuple[Run, int, Entry, int]] = {}
+        self.starts = list(accumulate([run.ends[-1] for run in runs], initial=0))  # of each run, then the end
+        self._places = range(self.starts[-1])
+        self._unpacked: dict[int, Item] = {}
+        self._entries: dict[int, Entry] = {}  # by the position of their first item
         self._all: list[Item] | None = None
 
     def __len__(self) -> int:
@@ -103,25 +112,35 @@ class Items(Sequence[Item]):
     def __getitem__(self, at: int | slice) -> Item | list[Item]:
         if self._all is not None:
             return self._all[at]
-        if isinstance(at, slice):
-            places = range(len(self))[at]
-            return list(self)[at] if len(places) > 16 + len(self) // 4 else [self[place] for place in places]
-        _, _, entry, offset = self._found.get(at) or self._find(at)
-        return entry.items[offset]
+        if not isinstance(at, slice):
+            return self._unpacked.get(at) or self._unpack(self._places[at])
+        places = self._places[at]
+        if len(places) > _FEW_ITEMS + len(self._places) // 4:
+            return list(self)[at]
+        return [self._unpacked.get(place) or self._unpack(place) for place in places]
 
     def origin(self, at: int) -> Origin:
-        run, number, entry, offset = self._found.get(at) or self._find(at)
-        element = None if run.index is None else run.index + number
-        return Origin(run.field, element, entry.offsets[offset] if entry.offsets else None, entry.pointers[offset])
+        run, number, start = self._locate(at)
+        entry, element = (
+            self._entries.get(start) or self._entry(run, number, start),
+            None if run.index is None else run.index + number,
+        )
+        return Origin(
+            run.field, element, entry.offsets[at - start] if entry.offsets else None, entry.pointers[at - start]
+        )
 
-    def _find(self, at: int) -> tuple[Run, int, Entry, int]:
-        """An item's run, the number of its entry in the run, that entry, and its own offset in the entry."""
-        at = range(self.starts[-1])[at]
+    def _unpack(self, at: int) -> Item:
+        run, number, start = self._locate(at)
+        self._unpacked.update(enumerate(self._entry(run, number, start).items, start))
+        return self._unpacked[at]
+
+    def _entry(self, run: Run, number: int, start: int) -> Entry:
+        entry = self._entries[start] = unpack(run.entries[number])
+        return entry
+
+    def _locate(self, at: int) -> tuple[Run, int, int]:
+        """An item's run, the number of its entry in the run, and the position of that entry's first item."""
         which = bisect_right(self.starts, at) - 1
-        run = self._runs[which]
-        starts = list(accumulate(run.counts, initial=self.starts[which]))
-        number = bisect_right(starts, at) - 1
-        entry = unpack(run.entries[number])
-        for offset in range(len(entry.items)):
-            self._found[starts[number] + offset] = (run, number, entry, offset)
-        return self._found[at]
+        run, start = self._runs[which], self.starts[which]
+        number = bisect_right(run.ends, at - start)
+        return run, number, start + run.ends[number - 1] if number else start

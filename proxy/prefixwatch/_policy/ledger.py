@@ -20,8 +20,9 @@ def draw_up(prompt: Prompt, limit: int | None, size: int | None, *, whole: bool)
     columns, sizes = prompt.columns, prompt.sizes
     tools_at, instructions_at, messages_at = prompt.starts
     messages = sizes[messages_at:]
-    results = sum(compress(messages, columns.mask(RESULT)[messages_at:]))
-    task_state = sum(compress(messages, columns.mask(FRAGMENT + SYSTEM)[messages_at:])) + _current_request(prompt)
+    results = sum(compress(messages, columns.mask(RESULT)[messages_at:].rstrip(b"\0")))
+    injected = sum(compress(messages, columns.mask(FRAGMENT + SYSTEM)[messages_at:].rstrip(b"\0")))
+    task_state = injected + _current_request(prompt)
     unanswered, orphaned = _unpaired(prompt) if columns.calls != columns.results else ([], [])
     return Ledger(
         instructions=sum(sizes[instructions_at:messages_at]),

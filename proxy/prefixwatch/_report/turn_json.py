@@ -3,15 +3,19 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from prefixwatch._cache import advice
 from prefixwatch._model.turn import Turn
+
+_NESTED = (Struct, list)
 
 
 def plain(value: Any) -> Any:
     """Records are stored as arrays; shown, their fields have names."""
     if isinstance(value, Struct):
-        return {name: plain(getattr(value, name)) for name in value.__struct_fields__}
+        fields = asdict(value)
+        return fields | {name: plain(inner) for name, inner in fields.items() if isinstance(inner, _NESTED) and inner}
     return [plain(element) for element in value] if isinstance(value, list) else value
 
 

@@ -8,7 +8,7 @@ from prefixwatch._sinks.health import Health
 
 log = logging.getLogger(__name__)
 
-Sink = Callable[[Turn], None]
+Sink = Callable[[Turn], object]
 
 
 class Sinks:

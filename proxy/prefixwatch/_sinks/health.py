@@ -1,9 +1,6 @@
 """The state of the process itself."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from prometheus_client import Histogram
 
@@ -27,16 +24,3 @@ class Health:
             buckets=_OVERHEAD_BUCKETS,
             registry=None,
         )
-        self.idle = asyncio.Event()
-        self.idle.set()
-
-    @contextmanager
-    def open_request(self) -> Iterator[None]:
-        self.open_requests += 1
-        self.idle.clear()
-        try:
-            yield
-        finally:
-            self.open_requests -= 1
-            if not self.open_requests:
-                self.idle.set()

@@ -22,7 +22,7 @@ from prefixwatch._sinks.outlet import Outlet
 from prefixwatch._text.strings import utf8, visible
 
 _STDOUT, _STDERR = 1, 2
-_MAX_DELAY_SECONDS = 0.5
+_MAX_DELAY_SECONDS = 1.0
 _TURN_BYTES = 4096  # A queued turn keeps about this much in memory.
 _NOT_LOGGED = ("ledger", "lost_tokens_floor", "family", "cache_profile")
 
@@ -74,7 +74,9 @@ class _TurnLog:
             with self._console.capture() as line:
                 self._console.print(_readable(turn))
             return utf8(line.get())
-        fields = {name: value for name, value in turn_json(turn).items() if name not in _NOT_LOGGED}
+        fields = turn_json(msgspec.structs.replace(turn, ledger=None))  # it is the largest part, and is not logged
+        for name in _NOT_LOGGED:
+            del fields[name]
         return msgspec.json.encode(fields) + b"\n"
 
 

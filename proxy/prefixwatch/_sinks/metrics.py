@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, get_args
 
@@ -45,6 +46,7 @@ BY_RELEASE = {
     "stable_streak": Definition("The stable streak at each turn.", type="histogram"),
     "hit_streak": Definition("The hit streak at each turn.", type="histogram"),
 }
+_BATCH_TURNS = 32
 _ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5)
 
 
@@ -143,6 +145,7 @@ class Metrics:
         """`first_seen` holds when any replica first saw each agent's release."""
         self._health, self._backend, self._first_seen = health, backend, first_seen
         self._series = Series(max_releases, time.time())
+        self._uncounted: deque[Turn] = deque()
         self._process = ProcessCollector(registry=CollectorRegistry())
         self._estimate_error = Histogram(
             "prefixwatch_estimate_error_ratio",
@@ -153,6 +156,16 @@ class Metrics:
         )
 
     def observe(self, turn: Turn) -> None:
+        """Turns are counted in batches, or at the next scrape, which costs a fraction of counting each on its own."""
+        self._uncounted.append(turn)
+        if len(self._uncounted) >= _BATCH_TURNS:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        while self._uncounted:
+            self._count(self._uncounted.popleft())
+
+    def _count(self, turn: Turn) -> None:
         live = self._series.of(turn.agent, turn.release, turn.time)
         model = live.model(label(turn.model or UNNAMED), answered=turn.tokens.input is not None)
         _count_verdict(turn, live, model)
@@ -163,6 +176,7 @@ class Metrics:
             self._estimate_error.labels(kind).observe(abs(turn.tokens.estimated / turn.tokens.input - 1))
 
     async def render(self, scraper: str | None) -> bytes:
+        self._catch_up()
         snapshot = self._series.snapshot(time.time(), scraper)
         own = list(self._of_the_process(snapshot))
         return await asyncio.to_thread(lambda: generate_latest(_Fixed([*_of_releases(snapshot), *own])))

@@ -15,6 +15,6 @@ def recently_written(ttl: int) -> TTLCache[bytes, bytes]:
     return TTLCache(_REMEMBERED, min(_RENEW_SECONDS, ttl / 2))
 
 
-def key(kind: str, *parts: str | bytes) -> bytes:
+def key(kind: str, *parts: str) -> bytes:
     """Parts are joined by a character that no label holds."""
-    return b"%b%b:%b" % (_PREFIX, kind.encode(), b"\n".join([p if isinstance(p, bytes) else utf8(p) for p in parts]))
+    return b"%b%b:%b" % (_PREFIX, kind.encode(), utf8("\n".join(parts)))

@@ -6,6 +6,7 @@ the metrics lose nothing. A release's openings are kept until they have been wri
 """
 
 import asyncio
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,7 +24,7 @@ from prefixwatch._store import operations as op
 from prefixwatch._store.keys import RELEASE_TTL, key
 from prefixwatch._text.strings import utf8
 
-_FLUSH_SECONDS = 0.25
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0  # seconds between writes. It doubles while turns keep coming
 _BATCH = 64  # operations; between batches the event loop serves others
 _LISTED = 20_000
 _RELEASES = 1000
@@ -80,6 +81,7 @@ class Rollups:
         self._turns: list[Turn] = []
         self._unwritten: list[op.Operation] = []  # openings
         self._timer: asyncio.Task[None] | None = None
+        self._pause, self._flushed_at = _SHORTEST_PAUSE, -_LONGEST_PAUSE
         self._flushing = asyncio.Lock()
 
     def add(self, turn: Turn) -> None:
@@ -94,8 +96,10 @@ class Rollups:
             self._unwritten.append(op.PutFields(key("p", turn.agent, turn.release), fields, RELEASE_TTL))
 
     async def _flush_soon(self) -> None:
-        await asyncio.sleep(_FLUSH_SECONDS)
-        self._timer = None
+        busy = time.monotonic() - self._flushed_at < _LONGEST_PAUSE
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE) if busy else _SHORTEST_PAUSE
+        await asyncio.sleep(self._pause)
+        self._timer, self._flushed_at = None, time.monotonic()
         await self.flush()
 
     async def flush(self) -> None:
@@ -119,7 +123,8 @@ class Rollups:
         results, waiting = [], iter(operations)
         while batch := list(islice(waiting, _BATCH)):
             results += await self._backend.run(*batch)
-            await asyncio.sleep(0)  # the embedded store never yields by itself
+            if len(batch) == _BATCH:
+                await asyncio.sleep(0)  # the embedded store never yields by itself
         return results
 
     async def _catch_up(self) -> None:
@@ -154,7 +159,7 @@ class Rollups:
         """Most recent first."""
         await self._catch_up()
         (ids,) = await self._backend.run(op.Top(listing.key, skip, limit))
-        tables = await self._run(op.GetTable(key("c", one)) for one in ids)
+        tables = await self._run(op.GetTable(key("c") + one) for one in ids)
         stored = [(one, table) for one, table in zip(ids, tables, strict=True) if b"=latest" in table]
         return await asyncio.to_thread(lambda: [_conversation(*one) for one in stored])
 
@@ -163,7 +168,7 @@ class Rollups:
         await self._catch_up()
         (names,) = await self._backend.run(op.Top(key("releases"), 0, _RELEASES))
         names = [name for name in names if not agent or name.startswith(utf8(f"{agent}\n"))][:limit]
-        tables = await self._run(op.GetTable(key("r", name)) for name in names)
+        tables = await self._run(op.GetTable(key("r") + name) for name in names)
         stored = [(name, table) for name, table in zip(names, tables, strict=True) if b"=last" in table]
         return await asyncio.to_thread(lambda: [_release(*one) for one in stored])
 

@@ -14,11 +14,11 @@ class Seen:
         self._written = recently_written(ttl)
 
     async def openings(self, name: bytes) -> Sightings | None:
-        ((found,),) = await self._backend.run(op.Get([key("o", name)]))
+        ((found,),) = await self._backend.run(op.Get([key("o") + name]))
         return codec.decode(found, Sightings) if found else None
 
     async def keep_openings(self, name: bytes, sightings: Sightings) -> None:
-        await self._backend.run(op.Put(key("o", name), codec.encode(sightings), self._ttl))
+        await self._backend.run(op.Put(key("o") + name, codec.encode(sightings), self._ttl))
 
     async def new_kinds(self, agent: str, kinds: Iterable[str]) -> list[str]:
         """Of these kinds of item, the ones that no replica has seen from the agent. Each is returned only once."""

@@ -17,14 +17,14 @@ class Texts:
         return item.chars > 0 and item.digest not in self._written
 
     async def keep(self, texts: Mapping[bytes, str]) -> None:
-        await self._backend.run(*(op.Put(key("x", digest), utf8(text), self._ttl) for digest, text in texts.items()))
+        await self._backend.run(*(op.Put(key("x") + digest, utf8(text), self._ttl) for digest, text in texts.items()))
         self._written.update(dict.fromkeys(texts, b""))
 
     async def of(self, item: Item | None) -> str | None:
         """Empty for no item, and None for a text that is not kept."""
         if item is None or not item.chars:
             return ""
-        ((found,),) = await self._backend.run(op.Get([key("x", item.digest)]))
+        ((found,),) = await self._backend.run(op.Get([key("x") + item.digest]))
         if found is None:
             self._written.clear()  # it was evicted or flushed, and others may have been too
         return found.decode("utf-8", "surrogatepass") if found else None

@@ -1,7 +1,8 @@
 """Helpers for users' text, which may be huge and may hold anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import methodcaller
 
 _SLICE = 16_384
 # No token, number or id spans these points, so slices cut here add up to the same result as the whole.
@@ -19,8 +20,7 @@ def slices(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+utf8: Callable[[str], bytes] = methodcaller("encode", "utf-8", "surrogatepass")
 
 
 def visible(text: str) -> str:

@@ -24,4 +24,4 @@ def masked(text: str) -> str:
     """The text with "0" for each word that holds a digit, and for the names of days and months."""
     for pattern in _FORWARD:
         text = pattern.sub("0", text)
-    return _BACKWARD.sub("0", text[::-1])[::-1]
+    return _BACKWARD.sub("0", text[::-1])[::-1] if "0" in text else text

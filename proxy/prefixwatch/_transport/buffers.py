@@ -24,15 +24,19 @@ class Lease:
         self._buffers, self._held, self._holders = buffers, 0, 1
         self._closed = False
 
-    async def read(self, request: web.Request) -> bytes:
-        self._check_size(request.content_length or 0)
-        self._check_room(request.content_length or 0)
+    async def read(self, request: web.BaseRequest) -> bytes:
+        announced, source = request.content_length or 0, request.content
+        self._check_size(announced)
+        self._check_room(announced)
         chunks = []
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            async for chunk in request.content.iter_any():
+        timer = asyncio.get_running_loop().call_later(_UPLOAD_SECONDS, source.set_exception, TimeoutError())
+        try:
+            while chunk := await source.readany():
                 self._check_size(self._held + len(chunk))
                 self.hold(len(chunk))
                 chunks.append(chunk)
+        finally:
+            timer.cancel()
         return b"".join(chunks)
 
     def hold(self, size: int) -> None:

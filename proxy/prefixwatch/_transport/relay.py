@@ -5,14 +5,14 @@ import socket
 import struct
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from prefixwatch._aiohttp import SentOnce, is_client_slow, read_buffered
+from prefixwatch._aiohttp import RelayedResponse, SentOnce, is_client_slow, read_buffered, send_continue
 from prefixwatch._config import ROOT_UPSTREAM, Route
 from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.exchange import Exchange, Refusal
@@ -29,48 +29,41 @@ _NOT_FORWARDED = ("host", "expect", *OWN_HEADERS)
 _UPSTREAM_FAILURES = (aiohttp.ClientError, TimeoutError)
 
 
-class _Relayed(web.StreamResponse):
-    absent: tuple[str, ...] = ()  # headers that aiohttp would add and the upstream did not send
-
-
 class Relay:
     def __init__(self, engine: Engine, upstreams: Upstreams, buffers: Buffers, recorder: Recorder | None) -> None:
         self._engine, self._upstreams, self._health = engine, upstreams, engine.health
         self._buffers, self._recorder = buffers, recorder
         self._routes = engine.config.routes()
 
-    def application(self) -> web.Application:
-        application = web.Application()
-        application.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
-        application.on_response_prepare.append(self._before_headers)
-        return application
-
-    async def _before_headers(self, _: web.Request, response: web.StreamResponse) -> None:
-        for name in response.absent if isinstance(response, _Relayed) else ():
-            response.headers.popall(name, None)
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._health.open_requests += 1
+        try:
+            response = await self._handle(request)
+        except ConnectionError:
+            raise asyncio.CancelledError from None  # the client has left, and aiohttp has not noticed yet
+        finally:
+            self._health.open_requests -= 1
         if self._health.draining:
-            response.headers["connection"] = "close"
             response.force_close()
+        return response
 
-    async def _handle(self, request: web.Request) -> web.StreamResponse:
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         route, target = self._route(request.rel_url.raw_path_qs)
         dialect = dialect_of(request.method, request.path)
         if route is None:
-            mounted = ", ".join(f"/{name}/" for name in self._routes)
+            mounted = "/" if self._engine.config.upstream else ", ".join(f"/{name}/" for name in self._routes)
             return _error(dialect, 404, f"no upstream is mounted at this path. Begin it with one of {mounted}.")
         if request.headers.get("upgrade", "").lower() == "websocket":
             return _error(dialect, 426, "WebSocket is not relayed. Use HTTP.")
+        if request.headers.get("expect", "").lower() == "100-continue" and request.version >= aiohttp.HttpVersion11:
+            await send_continue(request)
         headers = end_to_end(request.headers, _NOT_FORWARDED)
-        try:
-            with self._health.open_request():
-                if dialect:
-                    return await self._turn(request, route, target, headers, dialect)
-                return await self._pass_through(request, route, target, headers)
-        except ConnectionError:
-            raise asyncio.CancelledError from None  # the client has left, and aiohttp has not noticed yet
+        if dialect:
+            return await self._turn(request, route, target, headers, dialect)
+        return await self._pass_through(request, route, target, headers)
 
     async def _pass_through(
-        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str]
+        self, request: web.BaseRequest, route: Route, target: str, headers: CIMultiDict[str]
     ) -> web.StreamResponse:
         body = request.content if request.body_exists else None
         try:
@@ -80,13 +73,15 @@ class Relay:
         return await self._relay(request, upstream, None)
 
     def _route(self, target: str) -> tuple[Route | None, str]:
+        if not target.startswith("/"):
+            return None, target
         if self._engine.config.upstream:
             return self._routes[ROOT_UPSTREAM], target
         name, _, rest = target[1:].partition("/")
         return self._routes.get(name), f"/{rest}"
 
     async def _turn(
-        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect
+        self, request: web.BaseRequest, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect
     ) -> web.StreamResponse:
         with closing(Lease(self._buffers)) as lease:
             try:
@@ -110,7 +105,13 @@ class Relay:
                 exchange.abandon()
 
     async def _admit(
-        self, request: web.Request, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect, lease: Lease
+        self,
+        request: web.BaseRequest,
+        route: Route,
+        target: str,
+        headers: CIMultiDict[str],
+        dialect: Dialect,
+        lease: Lease,
     ) -> tuple[Exchange, SentOnce | Refusal]:
         """Only the value returned holds the body, so that it can be freed long before the reply ends."""
         body, unread = b"", None
@@ -141,7 +142,7 @@ class Relay:
 
     async def _forward(
         self,
-        request: web.Request,
+        request: web.BaseRequest,
         route: Route,
         target: str,
         headers: CIMultiDict[str],
@@ -157,18 +158,20 @@ class Relay:
         return await self._relay(request, upstream, exchange)
 
     async def _relay(
-        self, request: web.Request, upstream: aiohttp.ClientResponse, exchange: Exchange | None
+        self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, exchange: Exchange | None
     ) -> web.StreamResponse:
         async with upstream:  # leaving this block early closes the upstream call
-            response = _Relayed(status=upstream.status, reason=upstream.reason, headers=end_to_end(upstream.headers))
-            response.absent = tuple(name for name in ("content-type", "server") if name not in upstream.headers)
+            headers, arrived = end_to_end(upstream.headers), upstream.content.is_eof()
             if exchange:
                 exchange.reply_began(upstream.status, upstream.headers)
-                response.headers.update(await exchange.headers())
-            if request.version < aiohttp.HttpVersion11:
-                response.force_close()  # which is how a reply of unknown length ends
+                headers.update(await exchange.headers())
+            response = RelayedResponse(upstream, headers, arrived=arrived)
+            # A reply of unknown length can end only with its connection in HTTP/1.0.
+            if self._health.draining or request.version < aiohttp.HttpVersion11:
+                response.force_close()
             await response.prepare(request)
-            with self._upstreams.ending_on_silence(upstream, partial(is_client_slow, request)):
+            held_back = partial(is_client_slow, request)
+            with nullcontext() if arrived else self._upstreams.ending_on_silence(upstream, held_back):
                 whole = await self._pump(upstream.content, response, exchange)
             if not whole:
                 if exchange:
@@ -204,12 +207,12 @@ class Relay:
         return _error(dialect, 504 if timed_out else 502, message, headers)
 
 
-def _credential(request: web.Request) -> str:
+def _credential(request: web.BaseRequest) -> str:
     found = [request.headers[name] for name in CREDENTIAL_HEADERS if name in request.headers]
-    return " ".join([*found, *request.query.getall("key", ())] if "key=" in request.query_string else found)
+    return " ".join([*found, *request.query.getall("key", ())] if "?" in request.raw_path else found)
 
 
-def _cut(request: web.Request) -> None:
+def _cut(request: web.BaseRequest) -> None:
     """Close with no final chunk. HTTP/1.0 has no chunks, so there only a reset shows that a reply is not whole."""
     if transport := request.transport:
         if request.version < aiohttp.HttpVersion11:

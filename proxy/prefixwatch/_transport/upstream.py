@@ -34,12 +34,16 @@ def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> C
     Repeats of a name get the same spelling, or aiohttp would keep only one. A value with a control character is
     dropped, or aiohttp would raise.
     """
-    named = (name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(","))
-    dropped, spelling = {*_HOP_BY_HOP, *named, *without}, dict[str, str]()
+    passed = headers.copy()
+    named = ",".join(headers.getall("connection", ())).lower().split(",")
+    names = set(map(str.lower, headers))
+    for name in names.intersection((*_HOP_BY_HOP, *map(str.strip, named), *without)):
+        del passed[name]
+    if len(names) == len(headers) and not _CONTROL.search("".join(passed.values())):
+        return passed
+    spelling: dict[str, str] = {}
     return CIMultiDict(
-        (spelling.setdefault(name.lower(), name), value)
-        for name, value in headers.items()
-        if name.lower() not in dropped and not _CONTROL.search(value)
+        (spelling.setdefault(name.lower(), name), value) for name, value in passed.items() if not _CONTROL.search(value)
     )
 
 

@@ -2,8 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 import msgspec
@@ -21,6 +21,7 @@ from prefixwatch._wire.values import without_lone_surrogates
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _ELEMENTS = msgspec.json.Decoder(list[Raw])
 _MODEL_CHARS = 128
+_SHORT_BYTES = 8192  # in a shorter element, counting brackets is the quicker way to bound its depth
 _PLACEHOLDER = b'"%b"' % secrets.token_hex(16).encode()
 
 
@@ -28,14 +29,8 @@ class Unreadable(Exception):
     """The body is not a request of its dialect. The message says why, without quoting it."""
 
 
-@contextmanager
-def parsing() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise bounds.too_deep() from None
-    except ValueError:
-        raise Unreadable("it is not a JSON object in UTF-8") from None
+def unparsable(error: ValueError | RecursionError) -> Exception:
+    return bounds.too_deep() if isinstance(error, RecursionError) else Unreadable("it is not a JSON object in UTF-8")
 
 
 @cache
@@ -58,12 +53,14 @@ class Body:
         self._elements: dict[str, list[Raw]] = {}
         self._stretch_elements: tuple[int, list[Raw]] = (-1, [])  # of the stretch that was last read again
         bounds.check_values(text)
-        with parsing():
+        try:
             try:
                 self._split(text, stretches_of)
             except msgspec.DecodeError:
                 self._split(without_lone_surrogates(text), stretches_of)
             envelope = dialect.envelope(self.fields, path)
+        except (ValueError, RecursionError) as error:
+            raise unparsable(error) from None
         self.envelope = replace(envelope, model=label(envelope.model, _MODEL_CHARS))
         if self._field not in self.fields.raw and not (
             envelope.previous or envelope.hidden or "prompt" in self.fields.raw
@@ -120,7 +117,8 @@ class Body:
 
 def blocks_of(source: Source, element: Raw) -> list[Block]:
     value = msgspec.json.decode(element)
-    bounds.check_depth(value)
+    if len(element) > _SHORT_BYTES or sum(map(bytes(element).count, b"[{")) >= bounds.MAX_DEPTH:
+        bounds.check_depth(value)
     blocks = source.blocks(value)
     bounds.check_items(len(blocks))
     return blocks

@@ -1,10 +1,10 @@
 """A prompt whose new text has been parsed, but not yet counted or fingerprinted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from prefixwatch._model.items import MESSAGE_TOKENS, Block, Section, weigh
+from prefixwatch._model.items import MESSAGE_TOKENS, Block, Kind, Section
 from prefixwatch._model.prompt import Extent
 from prefixwatch._model.runs import Entry
 from prefixwatch._text.strings import utf8
@@ -22,6 +22,10 @@ class New(Struct, frozen=True):
     key: int
     blocks: Sequence[Block]
     rendered: Sequence[int]  # the offsets of the blocks that reach the prompt
+
+    @property
+    def rendered_blocks(self) -> Iterator[Block]:
+        return map(self.blocks.__getitem__, self.rendered)
 
 
 class Part(Struct, frozen=True):
@@ -45,28 +49,29 @@ class Draft(Struct, frozen=True):
 
 def extent_of(parts: Sequence[Part]) -> Extent:
     """Raises `OutOfBounds` for too many items."""
-    ready = [run.columns for part in parts for run in part.stretch.runs]
-    items, weight = sum([len(one.letters) for one in ready]), sum([one.weight for one in ready])
-    sizes, results, fragments = (
-        [0, *[one.largest for one in ready]],
-        [0, *[one.largest_result for one in ready]],
-        [0, *[one.largest_fragment for one in ready]],
+    rows = []  # items, weight, and the largest item, result and fragment
+    for part in parts:
+        for run in part.stretch.runs:
+            one = run.columns
+            rows.append((run.ends[-1], one.weight, one.largest, one.largest_result, one.largest_fragment))
+        for element in part.elements:
+            if isinstance(element, New):
+                rows += [_row(one.kind, _most_tokens(one), fragment_kind(one.text)) for one in element.rendered_blocks]
+            else:
+                rows += [_row(item.kind, item.tokens, item.name) for item in element[0].items]
+    items, weights, sizes, results, fragments = zip(*rows, strict=True)
+    bounds.check_items(sum(items))
+    return Extent(sum(weights), max(sizes), max(results), max(fragments))
+
+
+def _row(kind: Kind, tokens: int, name: str) -> tuple[int, int, int, int, int]:
+    return (
+        1,
+        tokens + MESSAGE_TOKENS,
+        tokens,
+        tokens if kind == "result" else 0,
+        tokens if kind == "text" and name else 0,
     )
-    for element in [element for part in parts for element in part.elements]:
-        if isinstance(element, New):
-            blocks = [element.blocks[at] for at in element.rendered]
-            found = [(_most_tokens(one), one.kind, one.kind == "text" and fragment_kind(one.text)) for one in blocks]
-            weight += MESSAGE_TOKENS + sum([tokens for tokens, _, _ in found])
-        else:
-            found = [(one.tokens, one.kind, one.kind == "text" and one.name) for one in element[0].items]
-            weight += weigh(element[0].items)
-        items += len(found)
-        for tokens, kind, fragment in found:
-            sizes.append(tokens)
-            if kind == "result" or fragment:
-                (fragments if fragment else results).append(tokens)
-    bounds.check_items(items)
-    return Extent(weight, max(sizes), max(results), max(fragments))
 
 
 def _most_tokens(block: Block) -> int:

@@ -30,6 +30,7 @@ _FIRST_LINE_CHARS = 80  # a template may run on into retrieved text without a li
 _MAX_JSON_CHARS = 1 << 20  # a longer text is compared as text: sorting its keys would stall other threads
 _UNIQUE_ID_CHARS = 16  # beside the tool's name; "call_0" and "functions.read_file:0" recur across conversations
 
+_ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
 _JSON_SPACE = re.compile(r"\\[nrt]")
 
 
@@ -84,13 +85,17 @@ class Fingerprinter:
         normalized.update(utf8(f"{block.kind} {block.role} {block.name} {block.opaque}"))
         loosest = normalized.copy()
         for piece in slices(_with_sorted_keys(block.text)):
-            normalized.update(utf8("".join(piece.split())))
-            loosest.update(utf8("".join(masked(piece).split())))
+            normalized.update(_without_space(piece))
+            loosest.update(_without_space(masked(piece)))
         return normalized.digest()[:6], loosest.digest()[:6]
 
     def _chunks(self, text: str) -> bytes:
-        ends = range(CHUNK_CHARS, len(text) + 1, CHUNK_CHARS)
-        return b"".join(self._hash(utf8(text[end - CHUNK_CHARS : end]), size=CHUNK_DIGEST_BYTES) for end in ends)
+        digests = bytearray()
+        for end in range(CHUNK_CHARS, len(text) + 1, CHUNK_CHARS):
+            state = self._hasher.start()
+            state.update(utf8(text[end - CHUNK_CHARS : end]))
+            digests += state.digest()[:CHUNK_DIGEST_BYTES]
+        return bytes(digests)
 
     def _sketch(self, text: str) -> bytes:
         """A digest of the first line, then one bit for each of the opening words and pairs of words."""
@@ -101,6 +106,10 @@ class Fingerprinter:
             bits |= 1 << int.from_bytes(self._hash(utf8(feature), size=2)) % (8 * _SKETCH_BYTES)
         first_line = opening.partition("\n")[0][:_FIRST_LINE_CHARS]
         return self._hash(utf8(first_line), size=FIRST_LINE_BYTES) + bits.to_bytes(_SKETCH_BYTES)
+
+
+def _without_space(text: str) -> bytes:
+    return text.encode().translate(None, _ASCII_SPACE) if text.isascii() else utf8("".join(text.split()))
 
 
 def _with_sorted_keys(text: str) -> str:

@@ -8,8 +8,8 @@ import secrets
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import groupby
+from functools import cache, partial
+from itertools import groupby, repeat
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -19,7 +19,8 @@ from prefixwatch._cache.profiles import DEFAULTS
 from prefixwatch._model.items import SECTIONS, Block, Section
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.runs import Entry, Run, pack, unpack
-from prefixwatch._wire.body import Body, blocks_of, parsing
+from prefixwatch._text.strings import utf8
+from prefixwatch._wire.body import Body, blocks_of, unparsable
 from prefixwatch._wire.dialects.base import Dialect, Source
 from prefixwatch._wire.draft import Draft, Known, New, Part, extent_of
 from prefixwatch._wire.fingerprint import Fingerprinter
@@ -44,13 +45,15 @@ class PromptReader:
         seed = self._seeds["stretch", dialect.name, hosted]
         return Body(dialect, text, path, partial(Stretches, self._stretches, seed), hosted=hosted)
 
-    def draft(self, body: Body, settings: Sequence[str]) -> Draft:
+    def draft(self, body: Body, settings: tuple[str, ...]) -> Draft:
         """`settings` names the parameters that the provider's cache depends on, beside the model."""
         *of_the_head, of_messages = body.dialect.sources
-        with parsing():
+        try:
             parts = [self._settings(body, settings)]
             parts += [self._field(body, source) for source in of_the_head if source.field in body.fields.raw]
             parts += self._messages(body, of_messages)
+        except (ValueError, RecursionError) as error:
+            raise unparsable(error) from None
         new = [one for part in parts for one in part.elements if isinstance(one, New)]
         work = sum([_ELEMENT_BYTES + len(block.text) + len(block.opaque) for one in new for block in one.blocks])
         return Draft(body, settings, parts, extent_of(parts), work + 32 * len(body.elements(of_messages.field)))
@@ -73,10 +76,10 @@ class PromptReader:
             runs, fields, body.envelope, lambda origin: body.blocks(origin) if origin.field else _settings(body, names)
         )
 
-    def _settings(self, body: Body, names: Sequence[str]) -> Part:
+    def _settings(self, body: Body, names: tuple[str, ...]) -> Part:
         raw = body.fields.raw
-        sent = b"\0".join([repr((body.envelope.model, names)).encode(), *[raw.get(_top(name), b"") for name in names]])
-        key = xxh3_128_intdigest(sent, self._seeds["settings"])
+        sent = b"\0".join([utf8(body.envelope.model), *map(raw.get, _fields_of(names), repeat(b""))])
+        key = xxh3_128_intdigest(sent, self._seeds[names])
         if stretch := self._stretches.get(key):
             return Part("settings", stretch)
         blocks = _settings(body, names)
@@ -167,8 +170,9 @@ def _start(body: Body, source: Source) -> int | None:
     return 0 if body.is_list(source.field) else None
 
 
-def _top(name: str) -> str:
-    return name.partition(".")[0]
+@cache
+def _fields_of(settings: tuple[str, ...]) -> list[str]:
+    return [name.partition(".")[0] for name in settings]
 
 
 def _settings(body: Body, names: Sequence[str]) -> list[Block]:

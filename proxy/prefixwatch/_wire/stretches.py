@@ -1,9 +1,9 @@
 """Stretches of history that need not even be scanned again.
 
-Most of a request is the previous one's messages, byte for byte. From the start of a message, the next 32 kB decide
-which whole messages lie in them, so a hash of those bytes finds the same messages ready-made, and says where the next
-stretch starts. The messages after the last such stretch form an open one, which grows from turn to turn until it is
-full. Only what follows that goes to the JSON parser.
+Most of a request is the previous one's messages, byte for byte. From the start of a message, a fixed span of bytes
+decides which whole messages lie in it, so a hash of those bytes finds the same messages ready-made, and says where the
+next stretch starts. The messages after the last such stretch form an open one, which grows from turn to turn until it
+is full. Only what follows that goes to the JSON parser.
 """
 
 import re
@@ -16,10 +16,10 @@ from xxhash import xxh3_128_intdigest
 from prefixwatch._model.runs import Run
 from prefixwatch._wire.memo import Memo
 
-_SPAN_BYTES = 32_768
+_SHORTEST_SPAN, _LONGEST_SPAN = 32 << 10, 256 << 10
 _GROWTH = 4  # of the span, for a message that does not end within it
 _OPEN_KEY_BYTES = 1024  # an open stretch is found by its first bytes, and then checked whole
-_UNSETTLED = 3  # the last messages are apt to change, as cache markers move through them
+_MARKED_MESSAGES = 3  # how far from the end clients keep the cache markers that they move
 _SEPARATOR = re.compile(rb"[\s,]*")
 
 
@@ -27,11 +27,11 @@ class Stretch(Struct, frozen=True, gc=False):
     runs: tuple[Run, ...]
     messages: int = 0
     length: int = 0  # in bytes, up to the start of the next message
-    span: int = _SPAN_BYTES  # it takes in the messages that end within this many bytes
+    span: int = _SHORTEST_SPAN  # it takes in the messages that end within this many bytes
     open_hash: int | None = None  # of its bytes, while it is open
 
     def footprint(self) -> int:
-        return sum([800 + 72 * len(run.entries) + 24 * len(run) + sum(map(len, run.entries)) for run in self.runs])
+        return sum([run.footprint for run in self.runs])
 
 
 class Cut(NamedTuple):
@@ -40,6 +40,20 @@ class Cut(NamedTuple):
     messages: range  # positions among the parsed messages
     key: int | None  # None for messages that are not worth remembering together
     stretch: Stretch  # its runs are those of the open stretch that these messages extend, if any
+
+
+def _count_settled(messages: Sequence[Raw]) -> int:
+    """How many will come again as they are. The last may be a passing reminder, and a cache marker will move on."""
+    last = max(0, len(messages) - 1)
+    for at in range(max(0, len(messages) - _MARKED_MESSAGES), last):
+        if b"cache_" in bytes(messages[at]):
+            return at
+    return last
+
+
+def _span_after(length: int) -> int:
+    """Spans grow along a history, so that a long one has few stretches and a short one is cheap to cut again."""
+    return min(max(length, _SHORTEST_SPAN), _LONGEST_SPAN)
 
 
 class Stretches:
@@ -55,11 +69,12 @@ class Stretches:
         """The known stretches that follow one another from `at`, where the first message starts."""
         text, get, seed = self._text, self._memo.get, self._seed
         found: list[Stretch] = []
-        index, span = 0, _SPAN_BYTES
+        first_at, index, span = at, 0, _SHORTEST_SPAN
         while at + span <= len(text):
             if stretch := get(xxh3_128_intdigest(text[at : at + span], seed + index)):
                 found.append(stretch)
-                at, index, span = at + stretch.length, index + stretch.messages, _SPAN_BYTES
+                at, index = at + stretch.length, index + stretch.messages
+                span = _span_after(at - first_at)
             else:
                 span *= _GROWTH
         last = get(self._hash(at, _OPEN_KEY_BYTES, index))
@@ -67,16 +82,18 @@ class Stretches:
 
     def cut(self, known: Sequence[Stretch], at: int, messages: Sequence[Raw]) -> Iterator[Cut]:
         """Divide the messages that follow the `known` stretches, and start at the byte `at`."""
-        base = known[-1] if known and known[-1].open_hash is not None else Stretch(())
+        first_at = at - sum([one.length for one in known])
+        base = known[-1] if known and known[-1].open_hash is not None else Stretch((), span=_span_after(at - first_at))
         start, index = at - base.length, sum([one.messages for one in known]) - base.messages
-        first, span, settled = 0, base.span, max(0, len(messages) - _UNSETTLED)
+        first, span, settled = 0, base.span, _count_settled(messages)
         for number in range(settled):
             separator = _SEPARATOR.match(self._text, at + len(messages[number]))
             assert separator
             if at > start and separator.end() >= start + span:
                 full = Stretch(base.runs, base.messages + number - first, at - start, span)
                 yield Cut(range(first, number), self._hash(start, span, index), full)
-                base, start, index, first, span = Stretch(()), at, index + full.messages, number, _SPAN_BYTES
+                base, start, index, first = Stretch(()), at, index + full.messages, number
+                span = _span_after(at - first_at)
             at = separator.end()
             while at >= start + span:
                 span *= _GROWTH

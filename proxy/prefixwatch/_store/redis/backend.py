@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from prefixwatch._store import operations as op
@@ -52,8 +53,7 @@ class RedisBackend:
         link = self._supervisor.link
         if not self._supervisor.allows_scripts and op.Hold in map(type, operations):
             return self._run_without_scripts(operations)
-        sharded = link is not None and link.sharded
-        return self._send([plan(operation, sharded) for operation in operations])
+        return self._send(list(map(plan, operations, repeat(link is not None and link.sharded))))
 
     def _run_without_scripts(self, operations: Sequence[op.Operation]) -> _Results:
         results: _Results = asyncio.get_running_loop().create_future()

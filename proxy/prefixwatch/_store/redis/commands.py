@@ -25,25 +25,26 @@ _first, _second = itemgetter(0), itemgetter(1)
 
 
 def plan(operation: op.Operation, sharded: bool) -> Plan:
-    match operation:
+    match operation:  # those of every turn come first
+        case op.Put():
+            return [("SETEX", operation.key, operation.ttl, operation.value)], _first
+        case op.PutFields() if operation.overwrite:
+            key = operation.key
+            return [("HSET", key, *chain(*operation.fields.items())), ("EXPIRE", key, operation.ttl)], _first
+        case op.Swap(key, value, ttl):
+            return [("GETSET", key, value), ("EXPIRE", key, ttl)], _first
+        case op.Claim(key, name, value):
+            return [("HSETNX", key, name, value), ("HGET", key, name)], _second
+        case op.GetFields(key, names):
+            return [("HMGET", key, *names)], _first
         case op.Get(keys) if sharded or not keys:
             return [("GET", key) for key in keys], list
         case op.Get(keys):
             return [("MGET", *keys)], _first
-        case op.Put(key, value, ttl):
-            return [("SETEX", key, ttl, value)], _first
-        case op.Swap(key, value, ttl):
-            return [("GETSET", key, value), ("EXPIRE", key, ttl)], _first
-        case op.GetFields(key, names):
-            return [("HMGET", key, *names)], _first
         case op.GetTable(key):
             return [("HGETALL", key)], table
-        case op.PutFields(key, fields, ttl, True):
-            return [("HSET", key, *chain(*fields.items())), ("EXPIRE", key, ttl)], _first
         case op.PutFields(key, fields, ttl):
             return [*(("HSETNX", key, *field) for field in fields.items()), ("EXPIRE", key, ttl)], _first
-        case op.Claim(key, name, value):
-            return [("HSETNX", key, name, value), ("HGET", key, name)], _second
         case op.DropFields(key, names):
             return [("HDEL", key, *names)], _first
         case op.AddFields(key, amounts, ttl):

@@ -9,6 +9,8 @@ import hiredis
 from prefixwatch._store.redis.errors import ErrorReply
 from prefixwatch._store.redis.link import Link, Trip
 
+_INCOMPLETE = object()
+
 
 class Connection(Link, asyncio.Protocol):
     sharded = False
@@ -16,9 +18,9 @@ class Connection(Link, asyncio.Protocol):
 
     def __init__(self) -> None:
         super().__init__()
-        self._reader = hiredis.Reader(replyError=cast(Any, ErrorReply))
+        self._reader = hiredis.Reader(replyError=cast(Any, ErrorReply), notEnoughData=_INCOMPLETE)
         self._waiting: deque[Trip] = deque()
-        self._replies: list[Any] = []  # those that have come for the oldest round trip
+        self._replies: list[Any] = []  # those that have come for round trips still waiting
         self._reads = 0
 
     def is_open(self) -> bool:
@@ -46,14 +48,14 @@ class Connection(Link, asyncio.Protocol):
         self._reads += 1
         self._reader.feed(data)
         try:
-            while self._waiting and (reply := self._reader.gets()) is not False:
-                self._replies.append(reply)
-                if len(self._replies) == len(self._waiting[0].commands):
-                    trip, replies, self._replies = self._waiting.popleft(), self._replies, []
-                    trip.deliver(trip, replies)
+            self._replies += iter(self._reader.gets, _INCOMPLETE)
         except hiredis.ProtocolError:
             self.end(ConnectionError("the server does not speak Redis' protocol"))
             self._transport.abort()
+        while self._waiting and len(self._replies) >= (count := len(self._waiting[0].commands)):
+            trip, replies = self._waiting.popleft(), self._replies[:count]
+            del self._replies[:count]
+            trip.deliver(trip, replies)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.end((exc or ConnectionError("the server closed the connection")) if self._waiting else None)

@@ -8,6 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _TICK_SECONDS = 0.25
+_IDLE_TICK_SECONDS = 1.0  # waking up costs as much CPU as a round trip does
 _LATE_SECONDS = 0.05
 _SILENT_TICKS = 4
 
@@ -22,8 +23,9 @@ async def unless_silent(work: Awaitable[T], progress: Callable[[], object] = lam
     silent_ticks, before = 0, progress()
     try:
         while silent_ticks < _SILENT_TICKS:
-            due = time.monotonic() + _TICK_SECONDS
-            await asyncio.wait([task], timeout=_TICK_SECONDS)
+            tick = _IDLE_TICK_SECONDS if before is None else _TICK_SECONDS
+            due = time.monotonic() + tick
+            await asyncio.wait([task], timeout=tick)
             if task.done():
                 return task.result()
             now = progress()

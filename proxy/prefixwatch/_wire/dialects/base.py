@@ -28,6 +28,8 @@ class Fields:
 
     def get(self, name: str) -> Any:
         """A field, or with dots a value inside one."""
+        if "." not in name and name not in self.raw:
+            return None
         top, *inner = name.split(".")
         value = msgspec.json.decode(self.raw[top]) if top in self.raw else None
         for key in inner:
