@@ -14,6 +14,7 @@ from bench.targets import Lab
 
 Measure = Callable[[aiohttp.ClientSession, Lab], Awaitable[None]]
 _MEASURES: dict[str, Measure] = {
+    "histories": speed.histories,
     "stalls": speed.stalls,
     "events": speed.events,
     "streams": memory.streams,
@@ -28,9 +29,13 @@ _MEASURES: dict[str, Measure] = {
 async def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("--litellm", metavar="PROGRAM", help="the `litellm` command, in a venv of its own")
-    parser.add_argument("measures", nargs="*", help=f"latency, {', '.join(_MEASURES)}; by default all")
+    parser.add_argument("measures", nargs="*", help=f"overhead, latency, {', '.join(_MEASURES)}; by default all")
     arguments = parser.parse_args()
-    known: dict[str, Measure] = {"latency": partial(speed.latency, litellm=arguments.litellm), **_MEASURES}
+    known: dict[str, Measure] = {
+        "overhead": partial(speed.overhead, litellm=arguments.litellm),
+        "latency": partial(speed.latency, litellm=arguments.litellm),
+        **_MEASURES,
+    }
     if unknown := set(arguments.measures) - known.keys():
         parser.error(f"no such measure: {', '.join(unknown)}")
     warnings.simplefilter("ignore", ResourceWarning)  # aiohttp frowns on large bodies given as bytes

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import median, quantiles
+from typing import NamedTuple
 
 import aiohttp
 
@@ -11,43 +12,94 @@ from bench.measuring import send, table
 from bench.targets import Lab, Target
 from bench.work import Conversation
 
-_ROUNDS = {1000: 10, 100_000: 10, 1_000_000: 3}
 _TURNS = 10
 _WARM_UP = 2  # the first turn of a conversation is all new text, which `stalls` measures
 
 
+class _Load(NamedTuple):
+    tokens: int
+    think_ms: int  # how long the upstream takes before it answers
+    rounds: int
+
+
+async def overhead(http: aiohttp.ClientSession, lab: Lab, litellm: str | None) -> None:
+    """With an upstream that takes time, as a provider does."""
+    await _compare(http, lab, litellm, [_Load(100_000, 50, 10)])
+
+
 async def latency(http: aiohttp.ClientSession, lab: Lab, litellm: str | None) -> None:
-    """The targets take it in turns to serve the same ten requests, so that they share the machine's moods."""
+    """With an upstream that answers at once, which leaves no time to hide any work in."""
+    await _compare(http, lab, litellm, [_Load(1000, 0, 10), _Load(100_000, 0, 10), _Load(1_000_000, 0, 3)])
+
+
+async def _compare(http: aiohttp.ClientSession, lab: Lab, litellm: str | None, loads: list[_Load]) -> None:
+    """The targets take it in turns to serve the same ten requests, so that a noisy machine affects them alike."""
     upstream = lab.upstream()
-    targets = [upstream, lab.bare_relay(upstream), lab.prefixwatch(upstream)]
+    targets = [upstream, bare := lab.bare_relay(upstream), lab.prefixwatch(upstream)]
     targets += [lab.prefixwatch(upstream, lab.redis(), budget=budget) for budget in (False, True)]
     targets += [lab.litellm(litellm, upstream, window_check=check) for check in (False, True) if litellm]
-    for tokens, rounds in _ROUNDS.items():
-        for stream in (False, True):
-            times: dict[Target, list[list[float]]] = {target: [] for target in targets}
-            cpu = dict.fromkeys(targets, 0.0)
-            verdicts: Counter[str] = Counter()
-            for _ in range(rounds):
-                conversation = Conversation(tokens, growth_chars=min(2000, tokens // 10))
-                bodies = [conversation.next_body(stream=stream, events=5) for _ in range(_WARM_UP + _TURNS)]
-                for target in targets:
-                    for body in bodies[:_WARM_UP]:
-                        await send(http, target, body)
-                    before = target.cpu_seconds()
-                    times[target] += [await send(http, target, body, verdicts) for body in bodies[_WARM_UP:]]
-                    await asyncio.sleep(0.3 + tokens / 1e6)  # for work that a target does after its replies
-                    cpu[target] += target.cpu_seconds() - before
-            rows = [_latency_row(one, times[one], times[upstream], cpu[one]) for one in targets]
-            header = ("", "round trip p50, ms", "added p50", "added p99", "added to first byte", "turns/s a core", "MB")
-            table(f"{tokens:,} tokens, {'streamed' if stream else 'not streamed'} ({dict(verdicts)})", header, rows)
+    for (tokens, think_ms, rounds), stream in product(loads, (False, True)):
+        times: dict[Target, list[list[float]]] = {target: [] for target in targets}
+        cpu = dict.fromkeys(targets, 0.0)
+        verdicts: Counter[str] = Counter()
+        for _ in range(rounds):
+            conversation = Conversation(tokens, growth_chars=min(2000, tokens // 10))
+            bodies = [
+                conversation.next_body(stream=stream, events=5, think_ms=think_ms) for _ in range(_WARM_UP + _TURNS)
+            ]
+            for target in targets:
+                for body in bodies[:_WARM_UP]:
+                    await send(http, target, body)
+                await asyncio.sleep(0.05)
+                before = target.cpu_seconds()
+                times[target] += [await send(http, target, body, verdicts) for body in bodies[_WARM_UP:]]
+                await asyncio.sleep(0.3 + tokens / 1e6)  # for work that a target does after its replies
+                cpu[target] += target.cpu_seconds() - before
+        added = {one: [a[-1] - b[-1] for a, b in zip(times[one], times[upstream], strict=True)] for one in targets}
+        rows = [
+            (
+                one.name,
+                median(chunks[-1] for chunks in times[one]),
+                median(added[one]),
+                median(added[one]) / median(added[bare]),
+                quantiles(added[one], n=100, method="inclusive")[-1],
+                median(ours[0] - theirs[0] for ours, theirs in zip(times[one], times[upstream], strict=True)),
+                1000 * cpu[one] / len(times[one]),
+                cpu[one] / cpu[bare],
+                round(one.megabytes()),
+            )
+            for one in targets
+        ]
+        header = (
+            "",
+            "round trip p50, ms",
+            "added p50",
+            "x bare",
+            "added p99",
+            "to first byte",
+            "CPU, ms",
+            "x bare",
+            "MB",
+        )
+        title = f"{tokens:,} tokens, {'streamed' if stream else 'whole'}, upstream {think_ms} ms ({dict(verdicts)})"
+        table(title, header, rows)
 
 
-def _latency_row(target: Target, times: list[list[float]], direct: list[list[float]], cpu: float) -> tuple[object, ...]:
-    added = [ours[-1] - theirs[-1] for ours, theirs in zip(times, direct, strict=True)]
-    first = median(ours[0] - theirs[0] for ours, theirs in zip(times, direct, strict=True))
-    p99 = quantiles(added, n=100, method="inclusive")[-1]
-    whole = median(chunks[-1] for chunks in times)
-    return target.name, whole, median(added), p99, first, round(len(times) / max(cpu, 0.01)), round(target.megabytes())
+async def histories(http: aiohttp.ClientSession, lab: Lab) -> None:
+    """The CPU of an append, as conversations grow in number and in length."""
+    upstream, rows = lab.upstream(), []
+    for live, turns in ((10, 150), (300, 150), (1000, 150), (1, 20_000)):
+        target = lab.prefixwatch(upstream, lab.redis())
+        conversations = [Conversation(0, growth_chars=60 if live == 1 else 400) for _ in range(live)]
+        for conversation in conversations:
+            conversation.grow(turns)
+            await send(http, target, conversation.next_body())
+        await asyncio.sleep(1)
+        appends, before = conversations * max(2, 20 // live), target.cpu_seconds()
+        for conversation in appends:
+            await send(http, target, conversation.next_body())
+        rows.append((live, turns, 1000 * (target.cpu_seconds() - before) / len(appends), round(target.megabytes())))
+    table("An append", ("live conversations", "turns in each", "CPU, ms", "MB"), rows)
 
 
 async def stalls(http: aiohttp.ClientSession, lab: Lab) -> None:

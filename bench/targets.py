@@ -29,6 +29,9 @@ class Target(NamedTuple):
         return f"http://127.0.0.1:{self.port}"
 
     def cpu_seconds(self) -> float:
+        """Linux's scheduler counts in nanoseconds, where the portable figure has steps of ten milliseconds."""
+        if threads := list(Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")):
+            return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
         times = self.process.cpu_times()
         return times.user + times.system
 

@@ -1,4 +1,4 @@
-"""The work: Chat Completions conversations of real source text, and an upstream that answers them at once."""
+"""The work: Chat Completions conversations of real source text, and an upstream that answers them."""
 
 import asyncio
 import json
@@ -51,7 +51,12 @@ class Conversation:
         ]
         return text
 
-    def next_body(self, *, stream: bool = False, events: int = 0, pace_ms: int = 0) -> bytes:
+    def grow(self, turns: int) -> None:
+        """Add turns that are never sent on their own."""
+        for _ in range(turns):
+            self._add(f"call_{secrets.token_hex(12)}", self._growth_chars)
+
+    def next_body(self, *, stream: bool = False, events: int = 0, pace_ms: int = 0, think_ms: int = 0) -> bytes:
         if self._next_call:
             self._add(self._next_call, self._growth_chars)
         self._next_call = f"call_{secrets.token_hex(12)}"
@@ -62,6 +67,7 @@ class Conversation:
             "tools": tools,
             "stream": stream,
             "seed": events * 100_000 + pace_ms,
+            "max_tokens": think_ms + 1,
             "user": self._next_call,
         }
         return f'{{"messages":[{messages}],{json.dumps(rest)[1:]}'.encode()
@@ -76,11 +82,15 @@ _WORD = _event(choices=[{"index": 0, "delta": {"content": " word"}, "finish_reas
 
 
 async def answer(request: web.Request) -> web.StreamResponse:
-    """Reads only the body's two ends. Its `seed` says how many events to stream, and how far apart."""
+    """Reads only the body's two ends. Its `seed` says how many events to stream and how far apart, and its
+    `max_tokens` how long to wait first. Any proxy passes those on.
+    """
     body = b"".join([chunk async for chunk in request.content.iter_any()])
     ends, tokens = body[-400:] + body[:400], len(body) // 4
     del body
     named, seed = _NEXT_CALL.search(ends), re.search(rb'"seed": ?(\d+)', ends)
+    if (longest := re.search(rb'"max_(?:completion_)?tokens": ?(\d+)', ends)) and (think_ms := int(longest[1]) - 1):
+        await asyncio.sleep(think_ms / 1000)
     message = _call(named[1].decode() if named else "call_unnamed")
     usage = {"prompt_tokens": tokens, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": tokens}}
     if not re.search(rb'"stream": ?true', ends):

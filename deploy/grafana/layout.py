@@ -189,8 +189,8 @@ def _proxy() -> Lines:
     return [
         [
             graph(
-                "Time to a verdict",
-                "From a turn's last byte arriving to its verdict.",
+                "Time before forwarding",
+                "From a turn's last byte arriving until it is forwarded or refused.",
                 "s",
                 {"median": q.quantile(0.5, "overhead_seconds"), "p99": q.quantile(0.99, "overhead_seconds")},
             ),

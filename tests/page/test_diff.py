@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefixwatch._admin.page.diff import stretches
+from prefixwatch._admin.page.diff import pieces
 from prefixwatch._lineage.breaks import Cause
 from prefixwatch._model.turn import Rule, Verdict
 from prefixwatch._report import wording
@@ -16,7 +16,7 @@ FILLER = " and the rest of a long prompt follows here." * 10
 
 
 def highlighted(old, new):
-    return [tuple(one) for one in stretches(*excerpts(old, new)) if one.changed]
+    return [tuple(one) for one in pieces(*excerpts(old, new)) if one.changed]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_only_what_changed_is_highlighted(old, new, changes):
 @given(*[st.text("ab \\n1<", max_size=60)] * 2)
 def test_highlighting_neither_drops_nor_invents_a_character(before, after):
     assert ["".join(side) for side in split_excerpts(before, after)] == [before, after]
-    cut = stretches(before, after)
+    cut = pieces(before, after)
     assert ("".join(one.before for one in cut), "".join(one.after for one in cut)) == (before, after)
     assert any(one.changed for one in cut) == (before != after)
 

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from prefixwatch._cache.profiles import PROFILES
 from prefixwatch._text.hasher import Hasher
 from prefixwatch._wire import bounds, fingerprint
+from prefixwatch._wire import reader as reading
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.clients import identify
 from prefixwatch._wire.dialects import dialect_of
 from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.reader import PromptReader
 from tests.support.agent import Agent, prose
-from tests.support.wires import CHAT, Result, User, call
+from tests.support.wires import CHAT, Result, Said, User, call
 
 
 @pytest.mark.parametrize(
@@ -97,6 +98,47 @@ def test_a_reader_that_knows_the_history_reads_what_a_fresh_one_does(wire, data)
             agent.history[data.draw(st.integers(0, len(agent.history) - 1))] = User("Edited.")
         body = json.dumps(agent.body(), indent=data.draw(st.sampled_from([None, None, 1]))).encode()
         assert described(read(practised, wire, body)) == described(read(PromptReader(FINGERPRINTER), wire, body))
+
+
+@settings(max_examples=10)
+@given(data=st.data(), memo_bytes=st.sampled_from([20_000, 200_000, 1 << 24]))
+def test_interleaved_histories_read_alike_whatever_the_memo_has_dropped(wire, data, memo_bytes):
+    """They share an opening, so their stretches meet under the same keys."""
+    first, practised = Agent(wire, None), PromptReader(FINGERPRINTER, memo_bytes)
+    first.history += [User(RESULTS[1]), Said(RESULTS[0])]
+    agents = [first, first.fork()]
+    for _ in range(8):
+        agent = data.draw(st.sampled_from(agents))
+        del agent.history[len(agent.history) - data.draw(st.sampled_from([0, 0, 0, 1, 3])) :]
+        agent.history += [User(text) for text in data.draw(st.lists(st.sampled_from(RESULTS), min_size=1, max_size=5))]
+        body = agent.body()
+        assert described(read(practised, wire, body)) == described(read(PromptReader(FINGERPRINTER), wire, body))
+
+
+def test_an_append_to_a_long_history_parses_and_unpacks_only_its_end(wire, monkeypatch):
+    agent, reader, work = Agent(wire, None), PromptReader(FINGERPRINTER), []
+    for number in range(2000):
+        agent.history += [User(f"Question {number}."), Said(f"Answer {number}.")]
+    read(reader, wire, agent.body())
+    for name in ("blocks_of", "unpack"):
+        real = getattr(reading, name)
+        monkeypatch.setattr(reading, name, lambda *given, real=real: work.append(given) or real(*given))
+    agent.history += [User("One more."), Said("Yes.")]
+    assert len(read(reader, wire, agent.body()).section("messages")) == 4002
+    assert len(work) <= 5
+
+
+@pytest.mark.parametrize("text", ["plain words", "世界 🙂" * 50, "\x00\x01" * 50, "<note>a tag</note>"])
+def test_a_drafts_extent_bounds_the_sizes_that_counting_gives(wire, text):
+    agent, reader, path = Agent(wire, None, instruction_tokens=1), PromptReader(FINGERPRINTER), wire.path("m", False)
+    agent.tools, agent.history = [], [User(text), asked := call(), Result(asked, text)]
+    for _ in ("new", "known"):
+        body = reader.split(dialect_of("POST", path), json.dumps(agent.body()).encode(), path, hosted=True)
+        draft = reader.draft(body, ())
+        exact = reader.finish(draft).columns
+        assert [
+            name for name in draft.extent.__struct_fields__ if getattr(draft.extent, name) < getattr(exact, name)
+        ] == []
 
 
 def test_a_nested_list_named_like_the_messages_is_not_taken_for_them():

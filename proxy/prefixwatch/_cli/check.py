@@ -17,7 +17,7 @@ from prefixwatch._lineage.revisions import revisions
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.turn_json import turn_json
-from prefixwatch._sinks.recording import read_recording
+from prefixwatch._sinks.recording import DamagedRecording, read_recording
 from prefixwatch._text.excerpt import excerpts
 from prefixwatch._wire.dialects import dialect_of
 
@@ -31,12 +31,20 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
         # A check stands alone: it must neither read nor disturb the state of a live proxy.
         store = config.store.model_copy(update={"memory_bytes": _MEMORY_BYTES})
         config = config.model_copy(update={"redis": None, "store": store})
-        report = Report()
+        report, damage = Report(), None
         async with Engine(config, shadow=True) as engine:
-            async for where, turn in _judge(engine, files):
-                report.add(turn, where)
-                if as_json:
-                    sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
+            for file in files:
+                try:
+                    async for where, turn in _judge(engine, file):
+                        report.add(turn, where)
+                        if as_json:
+                            sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
+                except DamagedRecording as error:
+                    damage = damage or error
+            if damage:  # what could be read is reported, but is neither passed nor failed
+                if report.turns and not as_json:
+                    report.print(console())
+                raise damage
             if baseline:
                 await _compare(engine, config, baseline, report)
         if not (report.judged or report.failed):
@@ -51,29 +59,25 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
     return run_to_end(main())
 
 
-async def _judge(engine: Engine, files: Sequence[Path]) -> AsyncIterator[tuple[str, Turn]]:
+async def _judge(engine: Engine, file: Path) -> AsyncIterator[tuple[str, Turn]]:
     routes, config = engine.config.routes(), engine.config
-    for file in files:
-        turns, now = 0, None
-        for number, recorded in read_recording(file):
-            path = unquote(recorded.path.partition("?")[0])
-            dialect = dialect_of(recorded.method, path)
-            if dialect is None:
-                continue
-            turns += 1
+    now = None
+    for number, recorded in read_recording(file):
+        path = unquote(recorded.path.partition("?")[0])
+        if dialect := dialect_of(recorded.method, path):
             now = recorded.time or (now + 0.001 if now else time.time())
             name = recorded.upstream or ROOT_UPSTREAM
             route = routes.get(name) or Route(name, "", config.cache_profile, config.scope)
             request = Request(route, dialect, path, recorded.headers, recorded.body, now)
             yield f"{file}:{number}", await replay(engine, request, recorded)
-        if not turns:
-            raise SetupError(f"{file}: no turns in this recording")
+    if now is None:
+        raise SetupError(f"{file}: no turns in this recording")
 
 
 async def _compare(engine: Engine, config: Config, baseline: Path, report: Report) -> None:
     async with Engine(config, shadow=True) as earlier:
         known = {
-            one.kind async for _, turn in _judge(earlier, [baseline]) for one in turn.findings if one.rule == "review"
+            one.kind async for _, turn in _judge(earlier, baseline) for one in turn.findings if one.rule == "review"
         }
         changed = revisions(await _openings(earlier), await _openings(engine))
         shown = [

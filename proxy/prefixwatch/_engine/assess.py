@@ -10,6 +10,7 @@ from prefixwatch._cache.sizes import Ratio
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.streaks import Streaks, streaks_of
+from prefixwatch._model.client import Client
 from prefixwatch._model.trace import Trace
 from prefixwatch._model.turn import Change, Compaction, Ledger, Note, Turn, Verdict
 from prefixwatch._policy.ledger import draw_up
@@ -62,9 +63,10 @@ def scale_of(match: Match, config: TurnConfig, size: Size) -> Scale:
     return Scale(prompt, config.profile, old_size / max(1, old_weight), old_size, size.tokens)
 
 
-def assess(match: Match, config: TurnConfig, ratio: Ratio, release: str, routing: bytes, now: float) -> Assessment:
+def assess(match: Match, config: TurnConfig, ratio: Ratio, client: Client, now: float) -> Assessment:
     size = size_of(match, config, ratio)
     scale = scale_of(match, config, size)
+    routing = match.query.caller.routing(match.query.prompt.envelope.cache_key, client.affinity)
     expected = forecast(match, scale, routing, now)
     return Assessment(
         verdict=match.verdict,
@@ -73,7 +75,7 @@ def assess(match: Match, config: TurnConfig, ratio: Ratio, release: str, routing
         size=size,
         changes=[scale.change(found) for found in match.reported_breaks],
         compaction=_compaction(match, size.tokens) if match.verdict == "compaction" else None,
-        streaks=streaks_of(match, release),
+        streaks=streaks_of(match, client.release),
         forecast=expected,
     )
 

@@ -1,31 +1,25 @@
-r"""The driver of one turn. It runs the stages in order, and is the boundary at which their faults stop.
+r"""The driver of one turn. It runs the stages in order, between the store and the worker threads.
 
     read -> forward -------------------------------------------------> relay the reply
         \-> match -> assess -> limits -> announce -> budget -> explain -> settle -> store -> sinks
 
-A request that a limit or a rule could refuse is forwarded only once it has been `ruled` on. Any other leaves first, and
+A request that a limit or a rule could refuse is forwarded only once it has been ruled on. Any other leaves first, and
 is judged while the provider works. Each stage returns a frozen value, which the driver adds to the turn's `Progress`.
 """
 
 import asyncio
-import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
-from math import ceil
-from typing import Self
 
-from msgspec.structs import replace
-
-from prefixwatch._engine.assess import assess, scale_of, size_of
+from prefixwatch._engine.assess import Assessment, assess, scale_of, size_of
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
-from prefixwatch._engine.filing import Filing, filing_of
+from prefixwatch._engine.filer import Filer, was_overtaken
+from prefixwatch._engine.filing import filing_of
 from prefixwatch._engine.intake import Reading
-from prefixwatch._engine.progress import Progress
 from prefixwatch._engine.services import Services
 from prefixwatch._engine.settle import Settlement, completed, settle
-from prefixwatch._engine.waiting import Milestone
+from prefixwatch._engine.state import State
 from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.query import Caller, Query
@@ -33,254 +27,182 @@ from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.reply import Reply
 from prefixwatch._model.trace import Earlier, Record
 from prefixwatch._model.turn import Finding, Turn
-from prefixwatch._policy.limits import LastOverflow, Ruling, apply_limits, only_warning
-from prefixwatch._store.operations import StoreAway
+from prefixwatch._policy import budget
+from prefixwatch._policy.limits import LastOverflow, Ruling, apply_limits
 from prefixwatch._store.turns import Receipt
 from prefixwatch._wire.tap import Tap
 
-log = logging.getLogger(__name__)
-
-_NEAR_SECONDS = 0.001  # for a round trip
-_ANNOUNCEMENTS = 4  # a turn that is overtaken this often stops trying to be its parent's first child
+_REMATCHES = 3  # a turn that is overtaken more often than this stops trying to be its parent's first child
 
 
 class Driver:
-    def __init__(self, services: Services, progress: Progress, caller: Caller, credential: str) -> None:
-        self._services, self._store = services, services.store
-        self.caller, self._credential = caller, credential
-        self.progress, self.workers = progress, Workers()
-        self.ruled, self.judged, self.replied, self.stored = Milestone(), Milestone(), Milestone(), Milestone()
-        self.forwarded = False  # from then on, a limit can only warn
-        self.abandoned = False  # the client left, though the provider may have charged
-        self.tap: Tap | None = None
-        self._filing: Filing | None = None
-        self._receipt: Receipt | None = None  # once the store has taken the announcement
-        self._account = ""
-        self._reserved = 0
-        self._store_is_near = False
-
-    def advance(self, **results: object) -> None:
-        self.progress = replace(self.progress, **results)
-
-    def boundary(self) -> Self:
-        """For a `with` block. A fault within it is logged and counted, and costs this turn's verdict at most."""
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        if isinstance(error, StoreAway):
-            self._services.health.store_errors += 1
-        elif isinstance(error, Exception):
-            self.fault()
-        return isinstance(error, Exception)
-
-    def fault(self) -> None:
-        log.exception("analysis failed for turn %s", self.progress.id)
-        self._services.health.analysis_errors += 1
-        self.advance(notes=list(dict.fromkeys([*self.progress.notes, "analysis_error"])))
-
-    # While the provider works.
+    def __init__(self, services: Services, state: State, caller: Caller, workers: Workers) -> None:
+        self._services, self._store, self._state = services, services.store, state
+        self._caller, self._workers, self._filer = caller, workers, Filer(services.store.turns)
 
     async def judge(self, reading: Reading) -> None:
-        config, prompt, match = reading.config, None, None
-        with self.boundary():
-            prompt = await self._services.intake.count(reading, self.workers)
-            match = await self._place(Query(prompt, self.caller), config)
-        if prompt and not self.progress.ruling:
+        """Everything that needs the request. Nothing holds its body or its prompt afterwards."""
+        state, config, prompt, match = self._state, reading.config, None, None
+        with state.boundary():
+            prompt = await self._services.intake.count(reading, self._workers)
+            match = await self._place(Query(prompt, self._caller), config)
+        if prompt and not state.progress.ruling:
             self.rule_without_verdict(prompt, config)
-        if config.policy.budget and self.progress.assessment and not self.progress.refusal:
-            with self.boundary():
-                await self._reserve(config, self.progress.assessment.size.tokens)
-        self.ruled.reach()
-        self.judged.reach()
-        if match and self.progress.assessment and "store_away" not in match.notes:
-            if reading.prompt and not self.forwarded:
+        if config.policy.budget and not state.progress.refusal:
+            await self._reserve(config)
+        state.ruled.reach()
+        state.judged.reach()
+        if match and state.progress.assessment and "store_away" not in match.notes:
+            if not state.progress.forwarded:
                 await asyncio.sleep(0)  # the request is waiting to leave
-            with self.boundary():
-                scale = scale_of(match, config, self.progress.assessment.size)
-                explainer = Explainer(self._store, self.workers, self._services.keeps_text, self.progress, match, scale)
-                self.advance(explanation=await explainer.explain(config.policy))
+            with state.boundary():
+                scale = scale_of(match, config, state.progress.assessment.size)
+                client, keeps_text = state.progress.client, self._services.keeps_text
+                explainer = Explainer(self._store, self._workers, client, match, scale, keeps_text)
+                state.update(explanation=await explainer.explain(config.policy))
 
     async def _place(self, query: Query, config: TurnConfig) -> Match:
-        """Match, assess and announce the turn. If the announcement shows that it was overtaken, do so again."""
-        matching = self._services.matching
-        await matching.catch_up(self.caller, self.progress.time)
-        session_family = await matching.family_of(self.caller, self.progress.client)
+        """Match, assess, limit and announce the turn. If the announcement shows that it was overtaken, start again."""
+        matching, progress = self._services.matching, self._state.progress
+        await matching.catch_up(self._caller, progress.time)
+        family = await matching.family_of(self._caller, progress.client)
         match = matching.from_memory(query) or await self._from_store(query, ())
         nominees: list[str] = []
-        for attempts_left in reversed(range(_ANNOUNCEMENTS + 1)):
-            await self._assess(match, config, session_family)
-            receipt = await self._announce(match, config)
-            if not (receipt and self._filing and attempts_left and _was_overtaken(match, receipt, nominees)):
+        for rematches_left in range(_REMATCHES, -2, -1):
+            assessment = await self._assess(match, config, family)
+            await self._apply_limits(match, assessment, config)
+            receipt = await self._announce(match, assessment)
+            if receipt is None or rematches_left < 0 or not was_overtaken(match, receipt, nominees):
                 break
-            self._receipt = None
-            with self.boundary():
-                await self._store.turns.withdraw(self._filing.announcement, receipt)
+            await self._write(self._filer.withdraw(restore=False))
             nominees += filter(None, (receipt.displaced, receipt.rival))
-            match = await self._from_store(query, nominees) if attempts_left > 1 else match.as_later_child()
+            match = await self._from_store(query, nominees) if rematches_left else match.as_later_child()
         return match
 
     async def _from_store(self, query: Query, nominees: Sequence[str]) -> Match:
-        try:
-            return await self._services.matching.from_store(query, nominees, self.workers)
-        except StoreAway:
-            self._services.health.store_errors += 1
-            return Match(query, "unknown", notes=["store_away"])
-        except Exception:  # the limits need no verdict
-            self.fault()
-            return Match(query, "unknown")
+        with self._state.boundary():
+            return await self._services.matching.from_store(query, nominees, self._workers)
+        return Match(query, "unknown", notes=[] if "analysis_error" in self._state.progress.notes else ["store_away"])
 
-    async def _assess(self, match: Match, config: TurnConfig, session_family: str) -> None:
-        progress, prompt, parent = self.progress, match.query.prompt, match.parent
-        client, ratio = progress.client, self._services.ratio(progress.model)
-        routing = self.caller.hasher.hash_if_set(
-            f"{self._credential}\n{prompt.envelope.cache_key}\n{client.affinity}", 4
-        )
-        assessment = await self.workers.run(
-            ITEM_WORK * len(prompt.items), lambda: assess(match, config, ratio, client.release, routing, progress.time)
-        )
-        conversation = parent.turn.conversation if parent and match.continues else progress.own_conversation
-        family = session_family or (parent and parent.turn.family) or conversation
-        self._account = session_family or match.account or progress.own_conversation
-        self.advance(assessment=assessment, address=f"{conversation}-{progress.suffix}", family=family)
+    async def _assess(self, match: Match, config: TurnConfig, family: str) -> Assessment:
+        progress = self._state.progress
+        work = partial(assess, match, config, self._services.ratio(progress.model), progress.client, progress.time)
+        assessment = await self._workers.run(ITEM_WORK * len(match.query.prompt.items), work)
+        self._state.progress = self._state.progress.placed(match, assessment, family)
+        return assessment
 
-        busts = assessment.changes if match.verdict == "bust" else ()
-        on_busts = (
-            list(config.policy.bust_findings(busts, assessment.streaks.pattern, config.profile.name)) if busts else []
-        )
-        limits = partial(
-            apply_limits, config.policy, client, match, assessment.size.tokens, assessment.size.ledger, on_busts
-        )
+    async def _apply_limits(self, match: Match, assessment: Assessment, config: TurnConfig) -> None:
+        state, policy, size = self._state, config.policy, assessment.size
+        on_busts: list[Finding] = []
+        if match.verdict == "bust":
+            on_busts += policy.bust_findings(assessment.changes, assessment.streaks.pattern, config.profile.name)
+        limits = partial(apply_limits, policy, state.progress.client, match, size.tokens, size.ledger, on_busts)
         ruling = limits()
-        if ruling.overflows:
-            owner = f"{family} {self.caller.thread.hex()}" if self.caller.thread else conversation
-            with self.boundary():
-                ruling = limits(await self._store.budgets.last_overflow(owner))
-                if ruling.overflow and not self.forwarded:
-                    await self._store.budgets.note_overflow(owner, LastOverflow(progress.time, prompt.items[-1].digest))
-        self._rule(ruling)
-        if not config.policy.enforces_budget:
-            self.ruled.reach()
+        if ruling.overflows and not state.progress.forwarded:
+            with state.boundary():
+                ruling = limits(await self._store.budgets.last_overflow(self._overflow_owner()))
+                await self._note_overflow(ruling, match.query.prompt)
+        state.progress = state.progress.ruled(ruling)
+        if not policy.enforces_budget:
+            state.ruled.reach()
+
+    def _overflow_owner(self) -> str:
+        progress, thread = self._state.progress, self._caller.thread
+        return f"{progress.family} {thread.hex()}" if thread else progress.conversation
+
+    async def _note_overflow(self, ruling: Ruling, prompt: Prompt) -> None:
+        if ruling.overflow:
+            overflow = LastOverflow(self._state.progress.time, prompt.items[-1].digest)
+            await self._store.budgets.note_overflow(self._overflow_owner(), overflow)
 
     def rule_without_verdict(self, prompt: Prompt, config: TurnConfig) -> None:
         """The limits hold without the store. The window is then held to an estimate of the whole prompt."""
-        with self.boundary():
-            match = Match(Query(prompt, self.caller), "unknown")
-            size = size_of(match, config, self._services.ratio(self.progress.model))
-            self._rule(apply_limits(config.policy, self.progress.client, match, size.tokens, size.ledger))
+        state = self._state
+        with state.boundary():
+            match = Match(Query(prompt, self._caller), "unknown")
+            size = size_of(match, config, self._services.ratio(state.progress.model))
+            ruling = apply_limits(config.policy, state.progress.client, match, size.tokens, size.ledger)
+            state.progress = state.progress.ruled(ruling)
 
-    def _rule(self, ruling: Ruling) -> None:
-        """A refusal stands, whatever is learned later."""
-        if not self.progress.refusal:
-            self.advance(ruling=ruling.after_forwarding() if self.forwarded else ruling)
-
-    async def _announce(self, match: Match, config: TurnConfig) -> Receipt | None:
-        """No model sees a refused turn, so nothing carries it on. Nor is a turn filed that has no known place."""
-        progress, prompt, self._filing = self.progress, match.query.prompt, None
-        if progress.refusal or "store_away" in match.notes or not (progress.assessment and progress.ruling):
+    async def _announce(self, match: Match, assessment: Assessment) -> Receipt | None:
+        """No model sees a refused turn, so nothing carries it on. Nor is a turn filed while its place is unknown."""
+        progress, prompt = self._state.progress, match.query.prompt
+        if progress.refusal or "store_away" in match.notes:
             return None
-        account = "" if self._account == progress.family else self._account
-        make = partial(
-            filing_of, match, progress.assessment, progress.address, account, compacting=progress.ruling.compacting
-        )
-        filing = self._filing = await self.workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), make)
+        work = partial(filing_of, match, assessment, progress)
+        filing = await self._workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), work)
         if match.old or prompt.envelope.previous:  # the next turn will probably need this one's layout too
             self._store.layouts.cached[progress.address] = Layout(list(prompt.items), prompt.starts)
-        with self.boundary():
-            record, started = Record(progress.turn(), filing.trace), time.perf_counter()
-            self._receipt = await self._store.turns.announce(record, filing.announcement)
-            self._store_is_near = time.perf_counter() - started < _NEAR_SECONDS
-            self._filing = filing.having_displaced(self._receipt.displaced, match)
-        return self._receipt
-
-    async def _reserve(self, config: TurnConfig, size: int) -> None:
-        """As if nothing were cached, so that parallel requests cannot overspend on input whatever the cache does."""
-        policy, budget = config.policy, config.policy.budget or 0
-        wanted = self._reserved = ceil(size * policy.limits.budget_weights.input)
-        if self._filing is None and not self.progress.client.session:
-            return self.note_unchecked_budget(config)  # without an id, only the verdict says whose budget it is
-        limit = budget if policy.enforces_budget and not self.forwarded else 0
-        try:
-            spent, _ = await self._store.budgets.reserve(self._account, self.progress.suffix, wanted, limit)
-        except StoreAway:
-            self.note_unchecked_budget(config)
-            raise
-        if spent + wanted > budget:
-            self._add_on_budget(list(policy.budget_findings(spent, wanted)))
+        with self._state.boundary():
+            return await self._filer.announce(self._state.progress.turn(), filing, match)
         return None
 
+    async def _reserve(self, config: TurnConfig) -> None:
+        state, policy, progress = self._state, config.policy, self._state.progress
+        if progress.assessment and progress.account:
+            wanted = budget.reservation(policy.limits, progress.assessment.size.tokens)
+            limit = policy.budget if policy.enforces_budget and not progress.forwarded else None
+            state.update(reserved=wanted)
+            with state.boundary():
+                spent = await self._store.budgets.reserve(progress.account, progress.suffix, wanted, limit)
+                state.progress = state.progress.with_budget_findings(policy.budget_findings(spent, wanted))
+                return
+        self.note_unchecked_budget(config)
+
     def note_unchecked_budget(self, config: TurnConfig) -> None:
-        if not (self.progress.on_budget or self.progress.refusal):
+        state = self._state
+        if not (state.progress.on_budget or state.progress.refusal):
             self._services.count_unchecked_budget()
-            self._add_on_budget(list(config.policy.unchecked_budget_findings()))
+            state.progress = state.progress.with_budget_findings(config.policy.unchecked_budget_findings())
 
-    def _add_on_budget(self, findings: list[Finding]) -> None:
-        if not self.progress.refusal:
-            self.advance(
-                on_budget=[*self.progress.on_budget, *(only_warning(findings) if self.forwarded else findings)]
-            )
-
-    # Once the reply has ended.
-
-    async def complete(self) -> Turn:
-        await self.replied.wait()
-        reply, record, index = Reply(), None, dict[bytes, str]()
-        with self.boundary():
-            if self.tap and (self.progress.status or 0) < 300:
-                reply = await self.workers.run(self.tap.pending / COPY_SPEED, self.tap.close)
-            record, index = await self._settle(reply)
-        record = record or Record(self.progress.turn(), None)
-        with self.boundary():
-            await self._file(record, index, reply)
-        self.stored.reach()
+    async def complete(self, tap: Tap | None) -> Turn:
+        """Everything that needs the reply."""
+        state, reply, filed = self._state, Reply(), None
+        with state.boundary():
+            if tap and not state.progress.failed:
+                reply = await self._workers.run(tap.pending / COPY_SPEED, tap.close)
+            filed = await self._settle(reply)
+        record, index = filed or (Record(state.progress.turn(), None), {})
+        with state.boundary():
+            # The budget goes first, so that it is settled before a child can find the turn.
+            writes = [*self._settle_budget(reply), *self._filer.complete(record, index)]
+            if self._filer.store_is_near and len(writes) == 1:
+                state.stored.reach()  # the write will be there before the client's next request can be
+            await self._write(writes)
+        state.stored.reach()
         return record.turn
 
-    async def _settle(self, reply: Reply) -> tuple[Record, dict[bytes, str]]:
-        progress, filing, services = self.progress, self._filing, self._services
+    async def _settle(self, reply: Reply) -> tuple[Record, dict[bytes, str]] | None:
+        """Returns the turn's record and its keys in the index, unless no request can carry it on."""
+        state, services, filing = self._state, self._services, self._filer.filing
+        progress = state.progress
         config, assessment = progress.config, progress.assessment
         if not (config and assessment):
-            self.advance(settlement=Settlement(reply.usage))
-            return Record(self.progress.turn(), None), {}
-        size, lifetime = reply.usage.input or assessment.size.tokens, assessment.forecast.if_processed.lifetime
-        prices = config.prices(progress.time, size, lifetime)
-        settlement = settle(assessment, progress.explanation, reply, prices, refused=not self.forwarded)
-        self.advance(settlement=settlement)
-        if not (filing and self.forwarded):
-            return Record(self.progress.turn(), None), {}
-        said = sum([len(block.text) for block in reply.blocks])
-        items = await self.workers.run(said, lambda: services.fingerprinter.items(reply.blocks))
-        trace = completed(filing.trace, assessment, reply, items, settlement.size)
+            state.update(settlement=Settlement(reply.usage))
+            return None
+        lifetime = assessment.forecast.if_processed.lifetime
+        prices = config.prices(progress.time, reply.usage.input or assessment.size.tokens, lifetime)
+        settlement = settle(assessment, progress.explanation, reply, prices, refused=not progress.forwarded)
+        state.update(settlement=settlement)
+        if not (filing and progress.forwarded):
+            return None
+        chars = sum([len(block.text) for block in reply.blocks])
+        items = await self._workers.run(chars, partial(services.fingerprinter.items, reply.blocks))
+        turn, trace = state.progress.turn(), completed(filing.trace, assessment, reply, items, settlement.size)
         if settlement.size:
-            ratio = services.ratio(progress.model).after(trace, assessment.size.base, progress.time)
-            services.ratios.put(progress.model, ratio)
-        turn = self.progress.turn()
-        services.matching.remember(self.caller, Earlier(turn, trace, carried_on=False))
-        return Record(turn, trace), filing.index(trace, reply, failed=(progress.status or 0) >= 300)
+            services.learn_ratio(progress.model, trace, assessment.size.base, progress.time)
+        services.matching.remember(self._caller, Earlier(turn, trace, carried_on=False))
+        return Record(turn, trace), filing.index(trace, reply, failed=progress.failed)
 
-    async def _file(self, record: Record, index: dict[bytes, str], reply: Reply) -> None:
-        """The writes are sent together and in this order, so the budget is settled before a child can find the turn."""
-        turns, filing, config, writes = self._store.turns, self._filing, self.progress.config, []
-        if self._reserved and config:
-            spent = config.policy.limits.budget_weights.spent(reply.usage)
-            if spent is None:
-                spent = self._reserved if self.forwarded and (reply.complete or self.abandoned) else 0
-            writes.append(self._store.budgets.settle(self._account, self.progress.suffix, spent))
-        if filing and self._receipt and not record.trace:
-            writes.append(turns.withdraw(filing.announcement, self._receipt, restore=True))
-        missed = filing.announcement if filing and record.trace and not self._receipt else None
-        writes.append(turns.complete(record, index, missed))
-        if self._store_is_near and len(writes) == 1:
-            self.stored.reach()  # the write has left, and will be there before the client's next request can be
-        for write in writes:
-            await write
+    def _settle_budget(self, reply: Reply) -> Sequence[Awaitable[object]]:
+        progress = self._state.progress
+        if progress.reserved is None or progress.config is None:
+            return ()
+        billed = progress.forwarded and (reply.complete or progress.abandoned)
+        spent = budget.spending(progress.config.policy.limits, reply.usage, progress.reserved if billed else 0)
+        return [self._store.budgets.settle(progress.account, progress.suffix, spent)]
 
-
-def _was_overtaken(match: Match, receipt: Receipt, nominees: Sequence[str]) -> bool:
-    """Whether the store holds something that the match did not see, and that may change the verdict."""
-    if receipt.rival is not None or receipt.parent_gone:
-        return True
-    # Without an id, a turn with the same prompt and another parent belongs to another conversation.
-    seen = (None, *nominees, *[one.turn.address for one in match.same_prompt])
-    return bool(match.query.caller.thread) and match.verdict != "retry" and receipt.displaced not in seen
+    async def _write(self, writes: Sequence[Awaitable[object]]) -> None:
+        with self._state.boundary():
+            for write in writes:
+                await write

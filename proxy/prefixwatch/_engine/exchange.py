@@ -3,13 +3,16 @@
 import asyncio
 import random
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from prefixwatch._engine.driver import Driver
 from prefixwatch._engine.intake import Overloaded, Reading, Request
 from prefixwatch._engine.progress import Progress
 from prefixwatch._engine.services import Services
+from prefixwatch._engine.state import State
 from prefixwatch._engine.waiting import Allowance
+from prefixwatch._engine.workers import Workers
 from prefixwatch._lineage.query import Caller
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._policy.screening import breaks_an_item_limit, needs_verdict
@@ -38,95 +41,97 @@ class Admission(NamedTuple):
 
 class Exchange:
     def __init__(self, services: Services, request: Request, live: "dict[str, Exchange]") -> None:
-        """The exchange lists itself in `live` for as long as its driver runs."""
+        """The exchange lists itself in `live`, under its id's suffix, for as long as its driver runs."""
         config, route = services.config, request.route
         client = identify(request.headers, config.agent, config.release)
         conversation, suffix = _IDS.randbytes(6).hex(), _IDS.randbytes(4).hex()
-        address = f"{conversation}-{suffix}"
-        progress = Progress(request.time, client, route.name, request.dialect.name, conversation, suffix, address)
-        self._services, self.dialect, self._room = services, request.dialect, request.room
-        caller = Caller.of(
-            services.hasher, route.name, request.credential if route.scope == "credential" else "", client
-        )
-        self._driver = Driver(services, progress, caller, request.credential)
-        self._allowance = Allowance(services.wait_seconds, services.store.backend, self._driver.workers)
-        self._live = live
-        self._reading: Reading | None = None  # until the driver takes it
+        ids = conversation, suffix, f"{conversation}-{suffix}"
+        self._services, self._live, self.dialect, self._room = services, live, request.dialect, request.room
+        self._state = State(Progress(request.time, client, route.name, request.dialect.name, *ids), services.health)
+        by_credential = route.scope == "credential"
+        self._caller = Caller(services.hasher, route.name, request.credential, client, by_credential=by_credential)
+        self._workers = Workers()
+        self._driver = Driver(services, self._state, self._caller, self._workers)
+        self._allowance = Allowance(services.wait_seconds, services.store.backend, self._workers)
+        self._reading: Reading | None = None  # until the driver is done with it
         self._task: asyncio.Task[None] | None = None
+        self._tap: Tap | None = None
         self._receiver: Receiver | None = None
 
     @property
     def progress(self) -> Progress:
-        return self._driver.progress
+        return self._state.progress
 
     @property
     def ending(self) -> asyncio.Task[None] | None:
         """The driver's task, once the reply has ended."""
-        return self._task if self._driver.replied.reached else None
+        return self._task if self._state.replied.reached else None
 
     async def admit(self, request: Request, unread: OutOfBounds | None = None) -> Admission:
         """Decide whether the request is forwarded. `unread` says why its body was not taken in. Raises `Overloaded`."""
-        driver, admission = self._driver, Admission()
+        admission = Admission()
         if reading := await self._read(request, unread):
             self._reading, admission = reading, Admission(reading.text, reading.truncation is not None)
             if self._room:
                 self._room.retain()
             try:
-                with driver.boundary():
+                with self._state.boundary():
                     await self._wait_if_it_could_be_refused(reading)
             except asyncio.CancelledError:
                 self.abandon()
                 raise
-        if finding := driver.progress.refusal:
+        if finding := self.progress.refusal:
             return admission._replace(refusal=self._refusal(finding))
-        driver.forwarded = True
+        self._state.update(forwarded=True)
         return admission
 
     async def _read(self, request: Request, unread: OutOfBounds | None) -> Reading | None:
-        driver, agent = self._driver, self.progress.client.agent
+        state, agent = self._state, self.progress.client.agent
         try:
             if unread:
                 raise unread
-            reading = await self._services.intake.read(request, agent, driver.workers)
+            reading = await self._services.intake.read(request, agent, self._workers)
         except OutOfBounds as error:
-            driver.advance(on_intake=[Finding("bounds", f"The request is refused because {error}.", action="refused")])
+            state.update(on_intake=[Finding("bounds", f"The request is refused because {error}.", action="refused")])
         except Unreadable as error:
             config = self._services.catalog.config_for(request.route, request.dialect.profile, "", agent)
             findings = list(config.policy.unreadable_findings(str(error)))
-            driver.advance(config=config, notes=["unreadable_body"], on_intake=findings)
+            state.update(config=config, notes=["unreadable_body"], on_intake=findings)
         except Overloaded:
             raise
         except Exception:
-            driver.fault()
+            state.fault()
         else:
             findings = [reading.truncation] if reading.truncation else []
-            driver.advance(config=reading.config, model=reading.draft.body.envelope.model, on_intake=findings)
+            state.update(config=reading.config, model=reading.draft.body.envelope.model, on_intake=findings)
             return reading
         return None
 
     async def _wait_if_it_could_be_refused(self, reading: Reading) -> None:
-        driver, config, envelope, prompt = self._driver, reading.config, reading.draft.body.envelope, reading.prompt
-        policy, ratio = config.policy, self._services.ratio(envelope.model)
+        """Upper bounds clear most requests. For the others, exact counts are tried before the store is."""
+        config, envelope, prompt = reading.config, reading.draft.body.envelope, reading.prompt
+        depends_on_verdict = partial(
+            needs_verdict, config.policy, config.window, envelope, self._services.ratio(envelope.model)
+        )
         if prompt is None:
-            if not needs_verdict(policy, config.window, envelope, reading.draft.extent.weight, ratio):
+            if not depends_on_verdict(reading.draft.extent.weight):
                 return
-            prompt = await self._services.intake.count(reading, driver.workers)
+            prompt = await self._services.intake.count(reading, self._workers)
             self._reading = reading.counted(prompt)
-        weight = prompt.columns.weight
-        if not (needs_verdict(policy, config.window, envelope, weight, ratio) or breaks_an_item_limit(policy, prompt)):
+        if not (depends_on_verdict(prompt.columns.weight) or breaks_an_item_limit(config.policy, prompt)):
             return
         self.start()
-        if not await self._allowance.before_forwarding(driver.ruled):
-            if not driver.progress.ruling:
-                driver.rule_without_verdict(prompt, config)
-            if policy.enforces_budget:
-                driver.note_unchecked_budget(config)
+        if not await self._allowance.before_forwarding(self._state.ruled):
+            if not self.progress.ruling:
+                self._driver.rule_without_verdict(prompt, config)
+            if config.policy.enforces_budget:
+                self._driver.note_unchecked_budget(config)
 
     def _refusal(self, finding: Finding) -> Refusal:
         progress, retry = self.progress, finding.rule == "unchecked_budget"
         overflow = progress.ruling.overflow if progress.ruling else None
         status = 503 if retry else 400 if overflow else progress.client.final_status
-        self._driver.advance(status=status)
+        self._state.update(status=status)
         return Refusal(status, self.dialect.error(status, f"prefixwatch: {finding.message}", overflow), retry)
 
     def start(self) -> None:
@@ -136,68 +141,68 @@ class Exchange:
             self._live[self.progress.suffix] = self
 
     async def _drive(self) -> None:
-        driver = self._driver
+        state = self._state
         try:
             if self._reading:
-                with driver.boundary():
-                    await driver.judge(self._reading)
+                with state.boundary():
+                    await self._driver.judge(self._reading)
                 self._reading = None
                 if self._room:
                     self._room.release()
-            driver.ruled.reach()
-            driver.judged.reach()
-            self._services.sinks.deliver(await driver.complete(), self._hand_over_reply)
+            state.ruled.reach()
+            state.judged.reach()
+            await state.replied.wait()
+            self._services.sinks.deliver(await self._driver.complete(self._tap), self._hand_over_reply)
         finally:
             del self._live[self.progress.suffix]
 
     async def headers(self) -> dict[str, str]:
         """For the reply. If the verdict is late they say `unknown`, and the turn is still judged and stored."""
         self.start()
-        judged = await self._allowance.before_replying(self._driver.judged)
+        judged = await self._allowance.before_replying(self._state.judged)
         if not judged:
-            self._driver.advance(id_sent=self.progress.id)
-            self._services.health.store_errors += not self._driver.workers.busy
+            self._state.update(id_sent=self.progress.id)
+            self._services.health.store_errors += not self._workers.busy
         return self.progress.headers(judged=judged)
 
     def copy_reply_to(self, receiver: Receiver) -> None:
         self._receiver = receiver
 
     def _hand_over_reply(self, turn: Turn) -> None:
-        tap = self._driver.tap
         if self._receiver:
-            self._receiver(turn.status, tap.content_type if tap else "", bytes(tap.body) if tap else b"")
+            content_type, body = (self._tap.content_type, bytes(self._tap.body)) if self._tap else ("", b"")
+            self._receiver(turn.status, content_type, body)
 
     def reply_began(self, status: int, headers: Mapping[str, str]) -> None:
-        self._driver.advance(status=status)
-        self._driver.tap = Tap(self.dialect, headers, keep_body=self._receiver is not None)
+        self._state.update(status=status)
+        self._tap = Tap(self.dialect, headers, keep_body=self._receiver is not None)
 
     def feed(self, chunk: bytes) -> bool:
         """Read a copy of the reply. Returns whether this chunk completes its last event. Never raises."""
-        tap = self._driver.tap
         try:
-            return tap is not None and not self._driver.replied.reached and tap.feed(chunk)
+            return self._tap is not None and not self._state.replied.reached and self._tap.feed(chunk)
         except Exception:
-            self._driver.fault()
+            self._state.fault()
             return False
 
     async def finish(self) -> None:
         """Wait until the turn is stored, since the client may send its next request to another replica at once."""
-        if not self._driver.replied.reached:
+        if not self._state.replied.reached:
             self._end()
-            await self._allowance.before_replying(self._driver.stored)
+            await self._allowance.before_replying(self._state.stored)
             self._note_if_overdue()
 
     def abandon(self) -> None:
         """The client has left. This does nothing to a turn that is finished already."""
-        if not self._driver.replied.reached:
-            self._driver.abandoned = True
+        if not self._state.replied.reached:
+            self._state.update(abandoned=True)
             self._end()
-            self._note_if_overdue()
+        self._note_if_overdue()
 
     def _end(self) -> None:
         self.start()
-        self._driver.replied.reach()
+        self._state.replied.reach()
 
     def _note_if_overdue(self) -> None:
-        if self._task and not self._driver.stored.reached:
-            self._services.matching.expect(self._driver.caller, self.progress.time, self._task)
+        if self._task and not self._state.stored.reached:
+            self._services.matching.expect(self._caller, self.progress.time, self._task)

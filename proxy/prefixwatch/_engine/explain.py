@@ -1,19 +1,19 @@
 """The details that no header needs: excerpts, the comparison of openings, kinds to review, and kept text."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.loss import Scale
-from prefixwatch._engine.progress import Progress
-from prefixwatch._engine.settle import Explanation
 from prefixwatch._engine.workers import COPY_SPEED, Workers
 from prefixwatch._lineage.breaks import Break
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.openings import Sightings, first_difference, opening_of
+from prefixwatch._model.client import Client
 from prefixwatch._model.prompt import Layout
-from prefixwatch._model.turn import Change, Finding, Opening, Turn
+from prefixwatch._model.turn import Change, Finding, Opening
 from prefixwatch._policy.policy import Policy
 from prefixwatch._store.operations import StoreAway
 from prefixwatch._store.store import Store
@@ -21,15 +21,22 @@ from prefixwatch._text.excerpt import difference, excerpt
 from prefixwatch._text.strings import utf8
 
 
+class Explanation(Struct, frozen=True):
+    changes: list[Change] | None = None  # with their excerpts
+    opening: Opening | None = None
+    recurring: bool = False  # other conversations of this release break in the same way
+    reviews: Sequence[Finding] = ()
+
+
 class Explainer(Struct, frozen=True):
     """For one turn."""
 
     store: Store
     workers: Workers
-    keeps_text: bool
-    progress: Progress
+    client: Client
     match: Match
     scale: Scale
+    keeps_text: bool
 
     async def explain(self, policy: Policy) -> Explanation:
         """If the store fails, the turn goes without the remaining details."""
@@ -37,7 +44,7 @@ class Explainer(Struct, frozen=True):
         with suppress(StoreAway):
             if self.keeps_text:
                 found = Explanation([await self._change(one, self.scale) for one in self.match.reported_breaks])
-            if self.match.verdict == "new" or (parent and parent.turn.release != self.progress.client.release):
+            if self.match.verdict == "new" or (parent and parent.turn.release != self.client.release):
                 opening, recurring = await self._compare_opening()
                 found = replace(found, opening=opening, recurring=recurring)
             if policy.rules.review_action == "warn" and (reviews := await self._reviews(policy)):
@@ -68,10 +75,10 @@ class Explainer(Struct, frozen=True):
         items = opening.items[opening.starts[0] :]
         if not items:
             return None, False
-        turn = self.progress.turn()
-        kind, name = self._names_of(turn, opening)
+        agent, release = self.client.agent, self.client.release
+        kind, name = self._names_of(opening, agent, release, self.scale.prompt.envelope.model or None)
         digest = self.match.query.caller.hasher.hash(*(item.digest for item in items), size=8)
-        self.store.rollups.add_opening(turn, kind, opening)
+        self.store.rollups.add_opening(agent, release, kind, opening)
         earlier = await self.store.seen.openings(name)
         sightings = earlier.after(opening, digest) if earlier else Sightings(opening, [digest])
         await self.store.seen.keep_openings(name, sightings)
@@ -85,22 +92,23 @@ class Explainer(Struct, frozen=True):
         """Whether the parent's release had volatile openings too, as an agent with a start time in its prompt does."""
         if not (self.match.parent and self.match.old):
             return False
-        _, name = self._names_of(self.match.parent.turn, opening_of(self.match.old))
+        parent = self.match.parent.turn
+        _, name = self._names_of(opening_of(self.match.old), parent.agent, parent.release, parent.model)
         sightings = await self.store.seen.openings(name)
         return sightings is not None and sightings.volatile
 
-    def _names_of(self, turn: Turn, opening: Layout) -> tuple[bytes, bytes]:
+    def _names_of(self, opening: Layout, agent: str, release: str, model: str | None) -> tuple[bytes, bytes]:
         """A digest of the opening without its volatile values, and the name that its sightings are stored under."""
         caller = self.match.query.caller
         kind = caller.hasher.hash(*(item.masked for item in opening.items[opening.starts[0] :]), size=8)
-        return kind, caller.key(b"opening", utf8(f"{turn.agent}\n{turn.release}\n{turn.model}"), kind)
+        return kind, caller.key(b"opening", utf8(f"{agent}\n{release}\n{model}"), kind)
 
     async def _reviews(self, policy: Policy) -> list[Finding]:
         prompt, parent = self.scale.prompt, self.match.parent
         large = policy.unreviewed(
-            prompt, self.match.unchanged if parent and parent.turn.agent == self.progress.client.agent else 0
+            prompt, self.match.unchanged if parent and parent.turn.agent == self.client.agent else 0
         )
-        first = await self.store.seen.new_kinds(self.progress.client.agent, large) if large else ()
+        first = await self.store.seen.new_kinds(self.client.agent, large) if large else ()
         return list(policy.review_findings(prompt, {kind: large[kind] for kind in first}))
 
     async def _keep_texts(self) -> None:

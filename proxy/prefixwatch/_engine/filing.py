@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._engine.assess import Assessment
+from prefixwatch._engine.progress import Progress
 from prefixwatch._lineage import matchers, quotations
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.query import Caller, Ending
@@ -46,7 +47,7 @@ class Filing(Struct, frozen=True):
         return dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
 
 
-def filing_of(match: Match, assessment: Assessment, address: str, account: str, *, compacting: bool) -> Filing:
+def filing_of(match: Match, assessment: Assessment, progress: Progress) -> Filing:
     query, size, streaks, parent = match.query, assessment.size, assessment.streaks, match.parent
     caller, prompt = query.caller, query.prompt
     trace = Trace(
@@ -59,7 +60,7 @@ def filing_of(match: Match, assessment: Assessment, address: str, account: str, 
         thread=caller.thread,
         whole=size.whole,
         window_id=caller.window_id,
-        compacting=compacting,
+        compacting=bool(progress.ruling and progress.ruling.compacting),
         heads=streaks.heads,
         since_bust=streaks.since_bust,
         since_compaction=streaks.since_compaction,
@@ -68,12 +69,12 @@ def filing_of(match: Match, assessment: Assessment, address: str, account: str, 
         ending=query.ending.digest,
         duplicates=match.waiting_duplicates[-_DUPLICATES_KEPT:],
         in_flight=True,
-        account=account,
+        account="" if progress.account == progress.family else progress.account,
         common=match.is_common,
     )
     base = parent.turn.address if parent and match.continues else ""
     announcement = Announcement(
-        address=address,
+        address=progress.address,
         delta=delta_of(prompt, base, match.old, match.unchanged),
         prompt_key=matchers.prompt_key(caller, query.ending.prompt),
         claims=base if match.is_first_child else None,

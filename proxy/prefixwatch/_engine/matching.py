@@ -28,7 +28,7 @@ class Matching:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._latest: Recent[bytes, Earlier] = Recent(_LATEST_TURNS)
-        self._overdue: dict[asyncio.Task[None], tuple[bytes, bytes, float]] = {}
+        self._overdue: dict[asyncio.Task[None], tuple[bytes, float]] = {}
 
     def remember(self, caller: Caller, turn: Earlier) -> None:
         """Keep a turn that this replica has just completed, since the next request will probably append to it."""
@@ -36,15 +36,14 @@ class Matching:
 
     def expect(self, caller: Caller, arrived: float, task: asyncio.Task[None]) -> None:
         """Note a turn whose client has moved on before it was stored. The caller's next turn may be its child."""
-        self._overdue[task] = (caller.scope, caller.thread, arrived)
-        task.add_done_callback(self._overdue.pop)
+        if task not in self._overdue:
+            self._overdue[task] = (caller.scope + caller.thread, arrived)
+            task.add_done_callback(self._overdue.pop)
 
     async def catch_up(self, caller: Caller, arrived: float) -> None:
         """Wait for those of the caller's earlier turns that are overdue."""
-        own = (caller.scope, caller.thread)
-        if earlier := [
-            task for task, (*whose, time) in self._overdue.items() if tuple(whose) == own and time < arrived
-        ]:
+        own = caller.scope + caller.thread
+        if earlier := [task for task, (whose, time) in self._overdue.items() if whose == own and time < arrived]:
             await asyncio.wait(earlier, timeout=_OVERDUE_SECONDS)
 
     async def family_of(self, caller: Caller, client: Client) -> str:

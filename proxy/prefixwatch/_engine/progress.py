@@ -1,13 +1,15 @@
 """What the stages have found out about a turn so far, and the one place where a `Turn` is put together from that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._engine.assess import Assessment
 from prefixwatch._engine.catalog import TurnConfig
-from prefixwatch._engine.settle import Explanation, Settlement
+from prefixwatch._engine.explain import Explanation
+from prefixwatch._engine.settle import Settlement
+from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.streaks import hit_streak
 from prefixwatch._model.client import Client
 from prefixwatch._model.turn import Finding, Note, Tokens, Turn, conversation_of, refusal_among
@@ -29,9 +31,13 @@ class Progress(Struct, frozen=True):
     model: str = ""
     on_intake: Sequence[Finding] = ()
     family: str = ""
+    account: str = ""  # the budget that it spends from; empty while that is unknown
     assessment: Assessment | None = None
     ruling: Ruling | None = None
     on_budget: Sequence[Finding] = ()
+    reserved: int | None = None
+    forwarded: bool = False
+    abandoned: bool = False  # the client left, though the provider may have charged
     explanation: Explanation = Explanation()
     status: int | None = None
     settlement: Settlement = Settlement()
@@ -41,6 +47,14 @@ class Progress(Struct, frozen=True):
         return self.id_sent or self.address
 
     @property
+    def conversation(self) -> str:
+        return conversation_of(self.address)
+
+    @property
+    def failed(self) -> bool:
+        return (self.status or 0) >= 300
+
+    @property
     def findings(self) -> list[Finding]:
         on_limits = self.ruling.findings if self.ruling else ()
         return [*self.on_intake, *on_limits, *self.on_budget, *self.explanation.reviews]
@@ -48,6 +62,35 @@ class Progress(Struct, frozen=True):
     @property
     def refusal(self) -> Finding | None:
         return refusal_among(self.findings)
+
+    def placed(self, match: Match, assessment: Assessment, family: str) -> "Progress":
+        """`family` is the one that the client's ids name, or empty. Without it, a budget follows only sure evidence."""
+        parent = match.parent.turn if match.parent else None
+        conversation = parent.conversation if parent and match.continues else self.own_conversation
+        return replace(
+            self,
+            assessment=assessment,
+            address=f"{conversation}-{self.suffix}",
+            family=family or (parent and parent.family) or conversation,
+            account=family or match.account or ("" if "store_away" in match.notes else self.own_conversation),
+        )
+
+    def ruled(self, ruling: Ruling) -> "Progress":
+        """A refusal stands, whatever is learned later."""
+        if self.refusal:
+            return self
+        if ruling.findings:
+            ruling = replace(ruling, findings=self._in_force(ruling.findings))
+        return replace(self, ruling=ruling)
+
+    def with_budget_findings(self, findings: Iterable[Finding]) -> "Progress":
+        return self if self.refusal else replace(self, on_budget=[*self.on_budget, *self._in_force(findings)])
+
+    def _in_force(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Once the request has gone out, a limit can only warn."""
+        return [
+            replace(one, action="warned") if self.forwarded and one.action == "refused" else one for one in findings
+        ]
 
     def turn(self) -> Turn:
         client, config, settled, usage = self.client, self.config, self.settlement, self.settlement.usage
@@ -100,7 +143,7 @@ class Progress(Struct, frozen=True):
         assessment = self.assessment if judged else None
         headers = {
             "x-prefixwatch-turn": self.id,
-            "x-prefixwatch-conversation": conversation_of(self.address),
+            "x-prefixwatch-conversation": self.conversation,
             "x-prefixwatch-verdict": assessment.verdict if assessment else "unknown",
         }
         if assessment and assessment.verdict == "bust":

@@ -9,6 +9,7 @@ from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.intake import Intake
 from prefixwatch._engine.matching import Matching
 from prefixwatch._engine.recent import Recent
+from prefixwatch._model.trace import Trace
 from prefixwatch._sinks.fanout import Sinks
 from prefixwatch._sinks.health import Health
 from prefixwatch._store.memory import MemoryBackend
@@ -40,13 +41,16 @@ class Services:
         reader = PromptReader(self.fingerprinter, settings.memo_bytes - share)
         self.intake = Intake(reader, self.catalog, config.network.max_body_bytes)
         self.matching = Matching(self.store)
-        self.ratios: Recent[str, Ratio] = Recent(_MODELS)
+        self._ratios: Recent[str, Ratio] = Recent(_MODELS)
         self.sinks = Sinks(self.health)
         self.sinks.add(self.store.rollups.add)
         self._next_warning = 0.0
 
     def ratio(self, model: str) -> Ratio:
-        return self.ratios.get(model) or Ratio()
+        return self._ratios.get(model) or Ratio()
+
+    def learn_ratio(self, model: str, trace: Trace, base: Trace | None, now: float) -> None:
+        self._ratios.put(model, self.ratio(model).after(trace, base, now))
 
     def count_unchecked_budget(self) -> None:
         self.health.unchecked_budgets += 1

@@ -1,7 +1,5 @@
 """The last stage: what the reply says that the cache did, and what that cost."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,19 +8,11 @@ from prefixwatch._cache.outcome import judge_outcome, lost_tokens
 from prefixwatch._cache.prices import Prices
 from prefixwatch._cache.sizes import covers
 from prefixwatch._engine.assess import Assessment
+from prefixwatch._engine.explain import Explanation
 from prefixwatch._model.items import Item
 from prefixwatch._model.reply import Reply, Usage
 from prefixwatch._model.trace import Trace
-from prefixwatch._model.turn import Change, Finding, Ledger, Opening, Outcome, Reason
-
-
-class Explanation(Struct, frozen=True):
-    """The details that were found while the provider worked."""
-
-    changes: list[Change] | None = None  # with their excerpts
-    opening: Opening | None = None
-    recurring: bool = False  # other conversations of this release break in the same way
-    reviews: Sequence[Finding] = ()
+from prefixwatch._model.turn import Change, Ledger, Opening, Outcome, Reason
 
 
 class Settlement(Struct, frozen=True):

@@ -16,20 +16,22 @@ REPLIES_SEARCHED = 3
 REPLIES_SEARCHED_WIDELY = 32  # canned exchanges, or another agent's turns, may follow the parent's reply
 
 
-class Caller(Struct, frozen=True):
+class Caller:
     """Who sent a request. Every key is scoped, so that one caller learns nothing of another's turns."""
 
-    hasher: Hasher
-    scope: bytes  # a digest of the upstream and the credential
-    thread: bytes  # a digest of the client's id, empty without one
-    window_id: bytes = b""
-    compacted: bool = False  # the client says that this request follows a compaction
+    def __init__(self, hasher: Hasher, upstream: str, credential: str, client: Client, *, by_credential: bool) -> None:
+        self.hasher, self.compacted = hasher, client.compacted
+        self.scope = hasher.hash(utf8(upstream), utf8(credential if by_credential else ""))
+        self.thread = hasher.hash_if_set(client.thread, 8)  # empty when the client sends no id
+        self.window_id = hasher.hash_if_set(client.window_id, 4)
+        self._after_credential = hasher.start()  # the credential itself is not kept
+        self._after_credential.update(utf8(f"{credential}\n"))
 
-    @classmethod
-    def of(cls, hasher: Hasher, upstream: str, credential: str, client: Client) -> "Caller":
-        scope = hasher.hash(utf8(upstream), utf8(credential))
-        thread, window_id = hasher.hash_if_set(client.thread, 8), hasher.hash_if_set(client.window_id, 4)
-        return cls(hasher, scope, thread, window_id, client.compacted)
+    def routing(self, cache_key: str, affinity: str) -> bytes:
+        """A digest of all that decides which of the provider's caches gets a request."""
+        state = self._after_credential.copy()
+        state.update(utf8(f"{cache_key}\n{affinity}"))
+        return state.digest()[:4]
 
     def key(self, *parts: bytes) -> bytes:
         return self.hasher.hash(self.scope, *parts, size=10)

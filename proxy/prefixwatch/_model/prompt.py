@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from prefixwatch._model.columns import CALL, MODEL, Columns
 from prefixwatch._model.items import MESSAGE_TOKENS, SECTIONS, Block, Item, Section
-from prefixwatch._model.runs import Breakpoint, Entry, Items, Origin, Run, pack
+from prefixwatch._model.runs import Breakpoint, Element, Items, Origin, Run, pack
 
 
 class Layout(Struct, frozen=True, array_like=True):
@@ -137,7 +137,7 @@ class Prompt(Layout, frozen=True):
         for section, own in self.runs.items():
             items = [item for item in earlier.section(section) if item.listed]
             items += reply if section == "messages" else ()
-            entry = Entry(section, tuple(items), ("",) * len(items), ())
-            history = Run.of(section, field, None, [(entry, pack(entry))])
+            element = Element(section, tuple(items), ("",) * len(items), ())
+            history = Run.of(section, field, None, [(element, pack(element))])
             runs[section] = [history, *own] if section == "messages" else [*own, history]
         return Prompt.of(runs, self.fields, self.envelope, self.blocks)

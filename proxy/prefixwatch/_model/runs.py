@@ -14,11 +14,11 @@ from prefixwatch._model.items import Item, Section
 
 Breakpoint = tuple[int, int]  # how many items a cache marker covers, and the lifetime in seconds that it asks for
 
-_RUN_BYTES, _ENTRY_BYTES, _ITEM_BYTES = 800, 84, 24
+_RUN_BYTES, _ELEMENT_BYTES, _ITEM_BYTES = 800, 84, 24
 _FEW_ITEMS = 16
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class Element(Struct, frozen=True, array_like=True, gc=False):
     """The items of one element of a list in the body: one message, or one tool."""
 
     section: Section  # where a message belongs if no ordinary message comes before it
@@ -29,7 +29,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
 
 
 pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(Entry).decode
+unpack = msgspec.msgpack.Decoder(Element).decode
 
 
 class Run(Struct, frozen=True, gc=False):
@@ -38,25 +38,25 @@ class Run(Struct, frozen=True, gc=False):
     section: Section
     field: str  # a JSON Pointer
     index: int | None  # of the first element, when the field is a list
-    entries: tuple[bytes, ...]  # each a packed `Entry`
+    elements: tuple[bytes, ...]  # each a packed `Element`
     ends: tuple[int, ...]  # how many items the run has at the end of each
     columns: Columns
     breakpoints: tuple[Breakpoint, ...]
     footprint: int  # about how many bytes it keeps in memory
 
     @classmethod
-    def of(cls, section: Section, field: str, index: int | None, entries: Sequence[tuple[Entry, bytes]]) -> "Run":
-        """`entries` has each entry beside its packed form."""
+    def of(cls, section: Section, field: str, index: int | None, elements: Sequence[tuple[Element, bytes]]) -> "Run":
+        """`elements` has each element beside its packed form."""
         items: list[Item] = []
         breakpoints: list[Breakpoint] = []
         ends = []
-        for entry, _ in entries:
-            if entry.breakpoints:
-                breakpoints += [(len(items) + end, lifetime) for end, lifetime in entry.breakpoints]
-            items += entry.items
+        for element, _ in elements:
+            if element.breakpoints:
+                breakpoints += [(len(items) + end, lifetime) for end, lifetime in element.breakpoints]
+            items += element.items
             ends.append(len(items))
-        packed = tuple(map(itemgetter(1), entries))
-        footprint = _RUN_BYTES + _ENTRY_BYTES * len(packed) + _ITEM_BYTES * len(items) + sum(map(len, packed))
+        packed = tuple(map(itemgetter(1), elements))
+        footprint = _RUN_BYTES + _ELEMENT_BYTES * len(packed) + _ITEM_BYTES * len(items) + sum(map(len, packed))
         return cls(section, field, index, packed, tuple(ends), Columns.of(items), tuple(breakpoints), footprint)
 
     def followed_by(self, other: "Run") -> "Run":
@@ -65,7 +65,7 @@ class Run(Struct, frozen=True, gc=False):
             self.section,
             self.field,
             self.index,
-            self.entries + other.entries,
+            self.elements + other.elements,
             self.ends + tuple(map(shift.__add__, other.ends)),
             Columns.join((self.columns, other.columns)),
             self.breakpoints + tuple([(shift + end, lifetime) for end, lifetime in other.breakpoints]),
@@ -94,7 +94,7 @@ class Items(Sequence[Item]):
         self.starts = list(accumulate([run.ends[-1] for run in runs], initial=0))  # of each run, then the end
         self._places = range(self.starts[-1])
         self._unpacked: dict[int, Item] = {}
-        self._entries: dict[int, Entry] = {}  # by the position of their first item
+        self._elements: dict[int, Element] = {}  # by the position of their first item
         self._all: list[Item] | None = None
 
     def __len__(self) -> int:
@@ -102,7 +102,7 @@ class Items(Sequence[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         if self._all is None:
-            self._all = [item for run in self._runs for entry in run.entries for item in unpack(entry).items]
+            self._all = [item for run in self._runs for element in run.elements for item in unpack(element).items]
         return iter(self._all)
 
     @overload
@@ -121,25 +121,25 @@ class Items(Sequence[Item]):
 
     def origin(self, at: int) -> Origin:
         run, number, start = self._locate(at)
-        entry, element = (
-            self._entries.get(start) or self._entry(run, number, start),
+        element, element = (
+            self._elements.get(start) or self._element(run, number, start),
             None if run.index is None else run.index + number,
         )
         return Origin(
-            run.field, element, entry.offsets[at - start] if entry.offsets else None, entry.pointers[at - start]
+            run.field, index, element.offsets[at - start] if element.offsets else None, element.pointers[at - start]
         )
 
     def _unpack(self, at: int) -> Item:
         run, number, start = self._locate(at)
-        self._unpacked.update(enumerate(self._entry(run, number, start).items, start))
+        self._unpacked.update(enumerate(self._element(run, number, start).items, start))
         return self._unpacked[at]
 
-    def _entry(self, run: Run, number: int, start: int) -> Entry:
-        entry = self._entries[start] = unpack(run.entries[number])
-        return entry
+    def _element(self, run: Run, number: int, start: int) -> Element:
+        element = self._elements[start] = unpack(run.elements[number])
+        return element
 
     def _locate(self, at: int) -> tuple[Run, int, int]:
-        """An item's run, the number of its entry in the run, and the position of that entry's first item."""
+        """An item's run, the number of its element in the run, and the position of that element's first item."""
         which = bisect_right(self.starts, at) - 1
         run, start = self._runs[which], self.starts[which]
         number = bisect_right(run.ends, at - start)

@@ -27,18 +27,6 @@ class Ruling(Struct, frozen=True):
     overflows: bool = False  # the window limit refuses it, or would if it were not `compacting`
     overflow: Overflow | None = None  # set when the refusal should make the agent compact
 
-    @property
-    def refusal(self) -> Finding | None:
-        return refusal_among(self.findings)
-
-    def after_forwarding(self) -> "Ruling":
-        """The same findings, for a request that has gone out already and can only be warned about."""
-        return Ruling(only_warning(self.findings), self.compacting) if self.findings else self
-
-
-def only_warning(findings: Sequence[Finding]) -> list[Finding]:
-    return [replace(one, action="warned") if one.action == "refused" else one for one in findings]
-
 
 def apply_limits(
     policy: Policy,

@@ -164,6 +164,8 @@ class Policy(Struct, frozen=True):
 
     def budget_findings(self, spent: int, wanted: int) -> Iterator[Finding]:
         budget = self.limits.budget_tokens or 0
+        if spent + wanted <= budget:
+            return iter(())
         message = (
             f"This conversation and its sub-agents have used {spent:,} weighted tokens and this turn needs about "
             f"{wanted:,}, {_excess(spent + wanted, budget, 'limits.budget_tokens')}"

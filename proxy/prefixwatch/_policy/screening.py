@@ -27,7 +27,7 @@ def breaks_an_item_limit(policy: Policy, prompt: Prompt) -> bool:
     return refusal_among(policy.findings_on_items(prompt, compacting=False)) is not None
 
 
-def needs_verdict(policy: Policy, window: int | None, envelope: Envelope, weight: int, ratio: Ratio) -> bool:
+def needs_verdict(policy: Policy, window: int | None, envelope: Envelope, ratio: Ratio, weight: int) -> bool:
     """Whether a refusal could follow from what the store knows. `weight` may be an upper bound."""
     limits, rules = policy.limits, policy.rules
     if rules.shadow:

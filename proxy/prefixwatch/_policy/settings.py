@@ -13,8 +13,6 @@ from pydantic import (
     field_validator,
 )
 
-from prefixwatch._model.reply import Usage
-
 Enforcement = Literal["off", "warn", "refuse"]
 
 
@@ -34,12 +32,6 @@ class Weights(Table):
     input: NonNegativeFloat = 1.0
     cached: NonNegativeFloat = 0.1
     output: NonNegativeFloat = 1.0
-
-    def spent(self, usage: Usage) -> int | None:
-        if usage.input is None:
-            return None
-        read = min(usage.input, usage.cache_read or 0)
-        return round((usage.input - read) * self.input + read * self.cached + (usage.output or 0) * self.output)
 
 
 class Limits(Table):

@@ -210,9 +210,7 @@ class Metrics:
             "Turns whose budget could not be checked because the store did not answer.",
             health.unchecked_budgets,
         )
-        yield CounterMetricFamily(
-            "prefixwatch_sink_errors", "Faults in the log, metrics, totals or recording.", health.sink_errors
-        )
+        yield CounterMetricFamily("prefixwatch_sink_errors", "Faults in handing a turn to a sink.", health.sink_errors)
         yield CounterMetricFamily("prefixwatch_shed", "Turns rejected because the buffers were full.", health.shed)
         for collector in (health.overhead, self._estimate_error, self._process):
             for metric in collector.collect():

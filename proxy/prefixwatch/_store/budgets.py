@@ -15,11 +15,11 @@ class Budgets:
         self._backend, self._ttl = backend, ttl
         self._read, self._written = recently_written(ttl), recently_written(ttl)
 
-    async def reserve(self, account: str, holder: str, amount: int, limit: int) -> tuple[int, bool]:
-        """What the account had spent or reserved, and whether this much more was granted. A limit of 0 is none."""
-        hold = op.Hold(key("b", account), holder.encode(), amount, limit, False, self._ttl)
-        ((spent, granted),) = await self._backend.run(hold)
-        return spent, granted
+    async def reserve(self, account: str, holder: str, amount: int, limit: int | None) -> int:
+        """Returns what the account had spent or reserved. Nothing is reserved if that would take it above `limit`."""
+        hold = op.Hold(key("b", account), holder.encode(), amount, limit or 0, False, self._ttl)
+        ((spent, _),) = await self._backend.run(hold)
+        return int(spent)
 
     def settle(self, account: str, holder: str, amount: int) -> Awaitable[object]:
         """Put what was really spent in the place of any reservation."""

@@ -88,12 +88,12 @@ class Rollups:
         self._turns.append(turn)
         self._timer = self._timer or asyncio.create_task(self._flush_soon())
 
-    def add_opening(self, turn: Turn, name: bytes, opening: Layout) -> None:
-        kept = self._openings.setdefault((turn.agent, turn.release), set())
+    def add_opening(self, agent: str, release: str, name: bytes, opening: Layout) -> None:
+        kept = self._openings.setdefault((agent, release), set())
         if name not in kept and len(kept) < _OPENINGS and len(self._unwritten) < _RELEASES:
             kept.add(name)
             fields = {name: codec.encode(opening)}
-            self._unwritten.append(op.PutFields(key("p", turn.agent, turn.release), fields, RELEASE_TTL))
+            self._unwritten.append(op.PutFields(key("p", agent, release), fields, RELEASE_TTL))
 
     async def _flush_soon(self) -> None:
         busy = time.monotonic() - self._flushed_at < _LONGEST_PAUSE

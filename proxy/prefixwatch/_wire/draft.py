@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from prefixwatch._model.items import MESSAGE_TOKENS, Block, Kind, Section
 from prefixwatch._model.prompt import Extent
-from prefixwatch._model.runs import Entry
+from prefixwatch._model.runs import Element
 from prefixwatch._text.strings import utf8
 from prefixwatch._wire import bounds
 from prefixwatch._wire.body import Body
 from prefixwatch._wire.phrases import fragment_kind
 from prefixwatch._wire.stretches import Stretch
 
-Known = tuple[Entry, bytes]  # an element that was read before, and its packed form
+Known = tuple[Element, bytes]  # an element that was read before, and its packed form
 
 
 class New(Struct, frozen=True):

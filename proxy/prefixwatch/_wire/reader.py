@@ -18,7 +18,7 @@ from xxhash import xxh3_128_intdigest
 from prefixwatch._cache.profiles import DEFAULTS
 from prefixwatch._model.items import SECTIONS, Block, Section
 from prefixwatch._model.prompt import Prompt
-from prefixwatch._model.runs import Entry, Run, pack, unpack
+from prefixwatch._model.runs import Element, Run, pack, unpack
 from prefixwatch._text.strings import utf8
 from prefixwatch._wire.body import Body, blocks_of, unparsable
 from prefixwatch._wire.dialects.base import Dialect, Source
@@ -36,7 +36,7 @@ class PromptReader:
     def __init__(self, fingerprinter: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
         self._fingerprinter = fingerprinter
         self._stretches: Memo[Stretch] = Memo(memo_bytes // 2, Stretch.footprint)
-        self._entries: Memo[bytes] = Memo(memo_bytes // 2, lambda packed: _BYTES_OVERHEAD + len(packed))
+        self._packed: Memo[bytes] = Memo(memo_bytes // 2, lambda packed: _BYTES_OVERHEAD + len(packed))
         # One for each way of reading bytes. They are secret, so that nobody can craft two messages with one hash.
         self._seeds: defaultdict[object, int] = defaultdict(lambda: secrets.randbits(63))
 
@@ -116,7 +116,7 @@ class PromptReader:
         for index, element in enumerate(elements, start):
             opens_head = not index and source.section != "messages"
             key = xxh3_128_intdigest(element, seed + opens_head)
-            if packed := self._entries.get(key):
+            if packed := self._packed.get(key):
                 found.append((unpack(packed), packed))
                 continue
             blocks = blocks_of(source, element)
@@ -130,33 +130,33 @@ class PromptReader:
         return found
 
     def _runs(self, part: Part) -> tuple[Run, ...]:
-        entries = [self._entry(one, part.section) if isinstance(one, New) else one for one in part.elements]
+        known = [self._count(one, part.section) if isinstance(one, New) else one for one in part.elements]
         runs, start = list(part.stretch.runs), part.start
         leading = part.section == "messages" and not (runs and runs[-1].section == "messages")
         sections = []
-        for entry, _ in entries:
-            leading = leading and entry.section != "messages"
-            sections.append(entry.section if leading else part.section)
-        for section, group in groupby(zip(sections, entries, strict=True), lambda pair: pair[0]):
-            run = Run.of(section, part.field, start, [entry for _, entry in group])
+        for element, _ in known:
+            leading = leading and element.section != "messages"
+            sections.append(element.section if leading else part.section)
+        for section, group in groupby(zip(sections, known, strict=True), lambda pair: pair[0]):
+            run = Run.of(section, part.field, start, [element for _, element in group])
             runs.append(runs.pop().followed_by(run) if runs and runs[-1].section == section else run)
-            start = None if start is None else start + len(run.entries)
+            start = None if start is None else start + len(run.elements)
         if part.key:
             self._stretches.put(part.key, replace(part.stretch, runs=tuple(runs)))
         return tuple(runs)
 
-    def _entry(self, element: New, section: Section) -> Known:
-        blocks, rendered = element.blocks, element.rendered
+    def _count(self, new: New, section: Section) -> Known:
+        blocks, rendered = new.blocks, new.rendered
         items = self._fingerprinter.items(blocks, listed=section == "messages")
         marked = [(at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint]
-        entry = Entry(
+        element = Element(
             section=_section_when_leading(blocks),
             items=tuple([items[at] for at in rendered]),
             pointers=tuple([blocks[at].pointer for at in rendered]),
             offsets=tuple(rendered),
             breakpoints=tuple([(bisect_right(rendered, at), lifetime) for at, lifetime in marked]),
         )
-        return entry, self._entries.put(element.key, pack(entry))
+        return element, self._packed.put(new.key, pack(element))
 
 
 def _section_when_leading(blocks: Sequence[Block]) -> Section:

@@ -1,7 +1,7 @@
 """Stretches of history that need not even be scanned again.
 
-Most of a request is the previous one's messages, byte for byte. From the start of a message, a fixed span of bytes
-decides which whole messages lie in it, so a hash of those bytes finds the same messages ready-made, and says where the
+Most of a request is the previous one's messages, byte for byte. From the start of a message, a fixed number of bytes
+decides which whole messages lie in them, so a hash of those bytes finds the same messages ready-made, and says where the
 next stretch starts. The messages after the last such stretch form an open one, which grows from turn to turn until it
 is full. Only what follows that goes to the JSON parser.
 """
@@ -16,8 +16,8 @@ from xxhash import xxh3_128_intdigest
 from prefixwatch._model.runs import Run
 from prefixwatch._wire.memo import Memo
 
-_SHORTEST_SPAN, _LONGEST_SPAN = 32 << 10, 256 << 10
-_GROWTH = 4  # of the span, for a message that does not end within it
+_SMALLEST, _LARGEST = 32 << 10, 256 << 10
+_GROWTH = 4  # of the capacity, for a message that does not end within it
 _OPEN_KEY_BYTES = 1024  # an open stretch is found by its first bytes, and then checked whole
 _MARKED_MESSAGES = 3  # how far from the end clients keep the cache markers that they move
 _SEPARATOR = re.compile(rb"[\s,]*")
@@ -27,7 +27,7 @@ class Stretch(Struct, frozen=True, gc=False):
     runs: tuple[Run, ...]
     messages: int = 0
     length: int = 0  # in bytes, up to the start of the next message
-    span: int = _SHORTEST_SPAN  # it takes in the messages that end within this many bytes
+    capacity: int = _SMALLEST  # it takes in the messages that end within this many bytes
     open_hash: int | None = None  # of its bytes, while it is open
 
     def footprint(self) -> int:
@@ -51,9 +51,9 @@ def _count_settled(messages: Sequence[Raw]) -> int:
     return last
 
 
-def _span_after(length: int) -> int:
-    """Spans grow along a history, so that a long one has few stretches and a short one is cheap to cut again."""
-    return min(max(length, _SHORTEST_SPAN), _LONGEST_SPAN)
+def _capacity_after(length: int) -> int:
+    """Capacities grow along a history, so that a long one has few stretches and a short one is cheap to cut again."""
+    return min(max(length, _SMALLEST), _LARGEST)
 
 
 class Stretches:
@@ -69,37 +69,43 @@ class Stretches:
         """The known stretches that follow one another from `at`, where the first message starts."""
         text, get, seed = self._text, self._memo.get, self._seed
         found: list[Stretch] = []
-        first_at, index, span = at, 0, _SHORTEST_SPAN
-        while at + span <= len(text):
-            if stretch := get(xxh3_128_intdigest(text[at : at + span], seed + index)):
+        first_at, index, capacity = at, 0, _SMALLEST
+        while at + capacity <= len(text):
+            if stretch := get(xxh3_128_intdigest(text[at : at + capacity], seed + index)):
                 found.append(stretch)
                 at, index = at + stretch.length, index + stretch.messages
-                span = _span_after(at - first_at)
+                capacity = _capacity_after(at - first_at)
             else:
-                span *= _GROWTH
+                capacity *= _GROWTH
         last = get(self._hash(at, _OPEN_KEY_BYTES, index))
         return [*found, last] if last and last.open_hash == self._hash(at, last.length, index) else found
 
     def cut(self, known: Sequence[Stretch], at: int, messages: Sequence[Raw]) -> Iterator[Cut]:
         """Divide the messages that follow the `known` stretches, and start at the byte `at`."""
         first_at = at - sum([one.length for one in known])
-        base = known[-1] if known and known[-1].open_hash is not None else Stretch((), span=_span_after(at - first_at))
+        base = (
+            known[-1]
+            if known and known[-1].open_hash is not None
+            else Stretch((), capacity=_capacity_after(at - first_at))
+        )
         start, index = at - base.length, sum([one.messages for one in known]) - base.messages
-        first, span, settled = 0, base.span, _count_settled(messages)
+        first, capacity, settled = 0, base.capacity, _count_settled(messages)
         for number in range(settled):
             separator = _SEPARATOR.match(self._text, at + len(messages[number]))
             assert separator
-            if at > start and separator.end() >= start + span:
-                full = Stretch(base.runs, base.messages + number - first, at - start, span)
-                yield Cut(range(first, number), self._hash(start, span, index), full)
+            if at > start and separator.end() >= start + capacity:
+                full = Stretch(base.runs, base.messages + number - first, at - start, capacity)
+                yield Cut(range(first, number), self._hash(start, capacity, index), full)
                 base, start, index, first = Stretch(()), at, index + full.messages, number
-                span = _span_after(at - first_at)
+                capacity = _capacity_after(at - first_at)
             at = separator.end()
-            while at >= start + span:
-                span *= _GROWTH
+            while at >= start + capacity:
+                capacity *= _GROWTH
         length = at - start
         if length >= _OPEN_KEY_BYTES:
-            grown = Stretch(base.runs, base.messages + settled - first, length, span, self._hash(start, length, index))
+            grown = Stretch(
+                base.runs, base.messages + settled - first, length, capacity, self._hash(start, length, index)
+            )
             yield Cut(range(first, settled), self._hash(start, _OPEN_KEY_BYTES, index), grown)
             first = settled
         yield Cut(range(first, len(messages)), None, Stretch(()))

@@ -1,4 +1,4 @@
-"""Two excerpts, cut into the stretches that they share and the stretches that changed."""
+"""Two excerpts, cut into the pieces that they share and the pieces that changed."""
 
 import re
 from difflib import SequenceMatcher
@@ -10,7 +10,7 @@ _WORDS = re.compile(r"\\.|\w+|.", re.DOTALL)
 _TELLING_CHARS = 12  # a shorter match between two changes is taken for chance
 
 
-class Stretch(NamedTuple):
+class Piece(NamedTuple):
     before: str
     after: str
 
@@ -19,16 +19,16 @@ class Stretch(NamedTuple):
         return self.before != self.after
 
 
-def stretches(before: str, after: str) -> list[Stretch]:
+def pieces(before: str, after: str) -> list[Piece]:
     (lead, old, rest), (_, new, _) = split_excerpts(before, after)
     old_words, new_words = _WORDS.findall(old), _WORDS.findall(new)
-    found, old_at, new_at = [Stretch(lead, lead)], 0, 0
+    found, old_at, new_at = [Piece(lead, lead)], 0, 0
     for match in SequenceMatcher(None, old_words, new_words, autojunk=False).get_matching_blocks():
         shared = "".join(old_words[match.a : match.a + match.size])
         if len(shared) >= _TELLING_CHARS or not match.size:  # the last match is empty, and closes both
-            found.append(Stretch("".join(old_words[old_at : match.a]), "".join(new_words[new_at : match.b])))
-            found.append(Stretch(shared, shared))
+            found.append(Piece("".join(old_words[old_at : match.a]), "".join(new_words[new_at : match.b])))
+            found.append(Piece(shared, shared))
             old_at, new_at = match.a + match.size, match.b + match.size
     if len(found) > 3 and rest.endswith("…") and len(rest) < _TELLING_CHARS:
         found, rest = found[:-2], "…"  # an earlier change shifted the text, so the two were cut at different places
-    return [one for one in (*found, Stretch(rest, rest)) if any(one)]
+    return [one for one in (*found, Piece(rest, rest)) if any(one)]

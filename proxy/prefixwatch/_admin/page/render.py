@@ -44,7 +44,7 @@ _templates.globals.update(
     is_heavy=totals.is_heavy,
     loss_of=totals.loss_of,
     leading_causes=leading_causes,
-    stretches=diff.stretches,
+    pieces=diff.pieces,
     overview_url=_overview_url,
 )
 
