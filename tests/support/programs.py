@@ -61,7 +61,7 @@ def eventually(condition, seconds=PATIENCE_SECONDS):
         with suppress(OSError):
             if value := condition():
                 return value
-        time.sleep(0.02)
+        time.sleep(0.005)
     return pytest.fail(f"still not so after {seconds} seconds: {condition}")
 
 

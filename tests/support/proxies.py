@@ -1,6 +1,9 @@
 """The one way to start a proxy. Tests reach it through the `start_proxy` fixture."""
 
+import os
 from contextlib import AsyncExitStack
+
+import pytest
 
 from prefixwatch._config import ANY_PORT, Config
 from prefixwatch._proxy import running
@@ -28,4 +31,7 @@ class Proxies(AsyncExitStack):
             return self.enter_context(Served(self._folder, settings, flags, stdout))
         assert not flags and stdout is None, "flags and stdout need process=True"
         defaults = {"listen": ANY_PORT, "admin": ANY_PORT, "network": {"drain_seconds": 0}}
-        return await self.enter_async_context(running(Config.model_validate(defaults | settings)))
+        with pytest.MonkeyPatch.context() as patch:
+            if str(settings["upstream"]).startswith("http://"):
+                patch.setenv("SSL_CERT_FILE", os.devnull)  # loading the system's certificates is most of a start
+            return await self.enter_async_context(running(Config.model_validate(defaults | settings)))
