@@ -3,6 +3,8 @@
 import asyncio
 import json
 import time
+from contextlib import AsyncExitStack
+from itertools import cycle
 
 import aiohttp
 
@@ -53,6 +55,33 @@ class Engine:
         return await self.end(await self.begin(sent), sent)
 
 
+class Replicas(AsyncExitStack):
+    """Engines that share one clock, and take the turns in rotation. More than one need `redis` among the settings."""
+
+    def __init__(self, count, **settings):
+        super().__init__()
+        self.engines = [Engine(**{"store": {"wait_ms": PATIENCE_SECONDS * 1000}} | settings) for _ in range(count)]
+        self._rotation, self._owners = cycle(self.engines), {}
+
+    async def __aenter__(self):
+        for engine in self.engines:
+            await self.enter_async_context(engine)
+        return self
+
+    async def begin(self, sent):
+        engine = next(self._rotation)
+        engine.now = max(one.now for one in self.engines)
+        exchange = await engine.begin(sent)
+        self._owners[exchange] = engine
+        return exchange
+
+    async def end(self, exchange, sent):
+        return await self._owners.pop(exchange).end(exchange, sent)
+
+    async def deliver(self, sent):
+        return await self.end(await self.begin(sent), sent)
+
+
 class Remote:
     """Through running proxies, each in turn. A turn's JSON gains the `headers` and `body` that the agent got."""
 
@@ -68,6 +97,15 @@ class Remote:
                 body = await reply.read()
             async with http.get(f"{proxy.admin_url}/api/turns/{reply.headers['x-prefixwatch-turn']}") as shown:
                 return await shown.json() | {"headers": reply.headers, "body": body}
+
+
+async def post(provider, proxy, sent):
+    """The reply that the agent gets, with its body read. Unlike `Remote`, this asks nothing of the admin port."""
+    headers = sent.headers | provider.script(sent.status, sent.content_type, sent.reply)
+    async with aiohttp.ClientSession() as http:
+        reply = await http.post(proxy.url + sent.path, data=sent.body, headers=headers)
+        await reply.read()
+        return reply
 
 
 class Tape:

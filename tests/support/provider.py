@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import threading
+from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Provider:
         self.answer = self._scripted  # or a test's own handler
         self.left = threading.Event()  # set when the proxy hangs up on a handler
         self._scripts, self._numbers, self._tls = {}, count(), tls
+        self._holding = False
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.port = self._socket.getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
@@ -36,12 +38,23 @@ class Provider:
         self._scripts[number] = {"status": status, "content_type": content_type, "body": body}
         return {"x-script": number}
 
+    @contextmanager
+    def holding_replies(self):
+        """Requests are received, and none is answered until the block ends."""
+        self._holding = True
+        try:
+            yield
+        finally:
+            self._holding = False
+
     async def _scripted(self, request):
         return web.Response(**self._scripts.get(request.headers.get("x-script"), {"text": "{}"}))
 
     async def _handle(self, request):
         self.received.append(Received(request.method, request.raw_path, request.headers, await request.read()))
         try:
+            while self._holding:
+                await asyncio.sleep(0.02)
             return await self.answer(request)
         except (asyncio.CancelledError, ConnectionError):
             self.left.set()

@@ -40,15 +40,18 @@ class RedisServer(ExitStack):
 
 
 class Served(ExitStack):
-    """`prefixwatch serve` on free ports. Its `output` is all that it prints, apart from what goes to `stdout`."""
+    """`prefixwatch serve` on free ports. Its `output` is all that it prints, apart from what goes to `stdout`.
 
-    def __init__(self, folder, settings, flags, stdout):
+    `source` is a folder that holds another release of the package, to be run in place of this one.
+    """
+
+    def __init__(self, folder, settings, flags=(), stdout=None, source=None):
         super().__init__()
         self.port, admin_port = free_port(), free_port()
         self.url, self.admin_url = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{admin_port}"
         self._output = folder / f"prefixwatch-{self.port}.log"
         ports = ("--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{admin_port}")
-        variables = os.environ | dict(_as_variables(settings))
+        variables = os.environ | dict(_as_variables(settings)) | ({"PYTHONPATH": str(source)} if source else {})
         with self._output.open("wb") as output:
             command = (*PREFIXWATCH, "serve", *ports, *flags)
             self.process = self.enter_context(

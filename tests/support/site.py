@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.agent import Agent, Exchange, tool
 from tests.support.delivery import Remote
 from tests.support.programs import PATIENCE_SECONDS
+from tests.support.servers import metric
 from tests.support.wires import ANTHROPIC
 
 HANDBOOK = "Look the order up, then tell the customer what the carrier reports. " * 100
@@ -52,6 +53,9 @@ class Site(Remote):
 
     async def releases(self, query=""):
         return (await self.api(f"releases{query}"))["releases"]
+
+    async def metric(self, name, **labels):
+        return metric(await (await self.get("/metrics")).text(), name, **labels)
 
     async def families(self, *, as_prometheus=False):
         headers = {"x-prometheus-scrape-timeout-seconds": "10"} if as_prometheus else {}

@@ -1,0 +1,126 @@
+"""During a rolling deploy, a replica of the previous release and one of this release serve the same conversations."""
+
+import io
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.agent import Agent, picked, prose, rules_of
+from tests.support.budgets import WITH_AND_WITHOUT_ID, budget_for, is_over_budget, spender
+from tests.support.chance import random_id
+from tests.support.delivery import post
+from tests.support.distance import DistantRedis
+from tests.support.provider import Provider
+from tests.support.servers import RedisServer, Served
+from tests.support.site import PATIENT_STORE, Site
+from tests.support.wires import CHAT, Said, User
+
+RELEASE = "fd3bdfe"
+SETTINGS = {"store": PATIENT_STORE, "overrides": [{"agent": "budgeted*", "limits": budget_for(4)}]}
+
+
+@pytest.fixture(scope="module")
+def old_source(tmp_path_factory):
+    command = ("git", "archive", RELEASE, "proxy")
+    archive = shutil.which("git") and subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    if not archive or archive.returncode:
+        pytest.skip(f"the previous release, commit {RELEASE}, is not in this clone: git fetch --unshallow")
+    folder = tmp_path_factory.mktemp("previous-release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder / "proxy"
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with Provider() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server.start()
+
+
+@pytest.fixture(scope="module")
+def old(old_source, provider, redis_server):
+    """It is slow to start, so the tests share it. Each keeps to conversations and agent names of its own."""
+    settings = {"upstream": provider.url, "redis": redis_server.url, **SETTINGS}
+    with Served(old_source.parent, settings, source=old_source) as served:
+        assert served.metric("unchecked_budgets_total") is None, "this is not the previous release"
+        yield served
+
+
+@pytest.fixture(params=WITH_AND_WITHOUT_ID, ids=["with an id", "without an id"])
+def headers(request):
+    return dict.fromkeys(request.param, random_id())
+
+
+@pytest.fixture(params=["old first", "new first"])
+async def both(request, old, start_proxy, provider, redis_server):
+    new = await start_proxy(redis=redis_server.url, **SETTINGS)
+    return Site(provider, old, new) if request.param == "old first" else Site(provider, new, old)
+
+
+async def test_a_conversation_alternates_with_its_verdicts_and_streaks_intact(both, wire, headers):
+    agent = Agent(wire, both, headers=headers)
+    turns = await agent.steps(4)
+    agent.instructions += " Be brief."
+    turns += [await agent.ask(read=0), await agent.ask(), await agent.compact(), *await agent.steps(2)]
+
+    assert [picked(turn, "verdict", "stable_streak") for turn in turns] == [
+        ("new", 0),
+        *[("append", streak) for streak in (1, 2, 3)],
+        ("bust", 0),
+        ("append", 1),
+        ("compaction", 0),
+        *[("append", streak) for streak in (1, 2)],
+    ]
+    assert [turn["hit_streak"] for turn in turns[:6]] == [0, 1, 2, 3, 0, 1]
+    assert [change["path"] for change in turns[4]["changes"]] == [wire.instructions_path]
+    assert {(turn["conversation"], *turn["notes"]) for turn in turns} == {(turns[0]["conversation"],)}
+
+
+async def test_both_releases_spend_from_one_budget(both, wire, headers):
+    agent = spender(both, headers | {"x-prefixwatch-agent": "budgeted"}, wire)
+    assert [turn["status"] for turn in await agent.steps(4)] == [200] * 4
+    assert [is_over_budget(await agent.fork().ask()) for _ in both.proxies] == [True, True]
+
+
+@pytest.mark.parametrize("name", ["late", "budgeted and late"])
+async def test_the_old_replica_opens_and_carries_on_a_late_turn(
+    old, start_proxy, provider, redis_server, headers, name
+):
+    site, release = Site(provider, old), random_id()
+    agent = spender(site, headers | {"x-prefixwatch-agent": name, "x-prefixwatch-release": release}, CHAT)
+    await agent.ask()
+    agent.history.append(User(prose(20)))
+    async with DistantRedis(redis_server) as distant:
+        new = await start_proxy(redis=distant.url, **SETTINGS | {"store": {"wait_ms": 1}})
+        with distant.paused():
+            reply = await post(provider, new, agent.exchange(said := Said(prose(30))))
+        agent.history.append(said)
+        await new.engine.idle()
+        written = await Site(provider, new).api(f"turns/{reply.headers['x-prefixwatch-turn']}")
+        await Site(provider, new).releases()  # a read flushes the totals
+    assert reply.headers["x-prefixwatch-verdict"] == "unknown"
+    assert ("unchecked_budget" in rules_of(written)) == ("budgeted" in name)
+
+    assert picked(await agent.ask(), "verdict", "stable_streak") == ("append", 2)
+    turns = (await site.api(f"conversations/{agent.conversation}"))["turns"]
+    assert [turn["verdict"] for turn in turns] == ["new", "append", "append"]
+    assert [one["turns"] for one in await site.releases() if one["release"] == release] == [3]
+    late = turns[1]["id"]
+    for path in (
+        "/",
+        "/api/conversations",
+        f"/conversations/{agent.conversation}",
+        f"/turns/{late}",
+        f"/api/turns/{late}",
+    ):
+        assert (await site.get(path)).status == 200
+    assert old.metric("analysis_errors_total") == 0
