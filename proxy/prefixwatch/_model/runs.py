@@ -121,13 +121,10 @@ class Items(Sequence[Item]):
 
     def origin(self, at: int) -> Origin:
         run, number, start = self._locate(at)
-        element, element = (
-            self._elements.get(start) or self._element(run, number, start),
-            None if run.index is None else run.index + number,
-        )
-        return Origin(
-            run.field, index, element.offsets[at - start] if element.offsets else None, element.pointers[at - start]
-        )
+        element = self._elements.get(start) or self._element(run, number, start)
+        index = None if run.index is None else run.index + number
+        block = element.offsets[at - start] if element.offsets else None
+        return Origin(run.field, index, block, element.pointers[at - start])
 
     def _unpack(self, at: int) -> Item:
         run, number, start = self._locate(at)

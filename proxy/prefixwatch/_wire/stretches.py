@@ -1,9 +1,9 @@
 """Stretches of history that need not even be scanned again.
 
 Most of a request is the previous one's messages, byte for byte. From the start of a message, a fixed number of bytes
-decides which whole messages lie in them, so a hash of those bytes finds the same messages ready-made, and says where the
-next stretch starts. The messages after the last such stretch form an open one, which grows from turn to turn until it
-is full. Only what follows that goes to the JSON parser.
+decide which whole messages lie in them, so a hash of those bytes finds the same messages ready-made, and says where
+the next stretch starts. The messages after the last such stretch form an open one, which grows from turn to turn until
+it is full. Only what follows that goes to the JSON parser.
 """
 
 import re
