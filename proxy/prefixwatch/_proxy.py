@@ -35,12 +35,12 @@ BASE_URL_VARIABLES = (
 )
 _BACKLOG = 4096
 _SHUTDOWN_SECONDS = 0.1
+_READ_BUFFER_BYTES = 512 << 10  # with less, reading a usual body pauses and resumes its socket
 _HTTP: dict[str, Any] = {
     "access_log": None,
     "logger": log,
     "handler_cancellation": True,
     "auto_decompress": False,
-    "read_bufsize": 1 << 20,  # with less, reading a usual body pauses and resumes its socket
     "max_line_size": MAX_HEADER_BYTES,
     "max_field_size": MAX_HEADER_BYTES,
 }
@@ -82,7 +82,7 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         admin = Admin(config, queries, metrics, health, Page(queries, proxy.base_urls()))
         admin_runner = web.AppRunner(admin.application(), shutdown_timeout=_SHUTDOWN_SECONDS, **_HTTP)
         await stack.enter_async_context(_serving(admin_runner, admin_listening))
-        relay = web.Server(Relay(engine, upstreams, buffers, recorder).handle, **_HTTP)
+        relay = web.Server(Relay(engine, upstreams, buffers, recorder).handle, read_bufsize=_READ_BUFFER_BYTES, **_HTTP)
         relay_runner = web.ServerRunner(relay, shutdown_timeout=_SHUTDOWN_SECONDS)
         site = await stack.enter_async_context(_serving(relay_runner, listening))
         yield proxy

@@ -13,13 +13,14 @@ from tests.support.site import PATIENT_STORE, Site
 from tests.support.wires import CHAT
 
 STAGES = {
-    "screening": (Ratio, "ceiling"),
+    "screening": (Ratio, "generous"),
     "matching": (matchers, "link_to"),
     "filing": (matchers, "thread_keys"),
     "announcing": (Turns, "announce"),
     "reading the reply": (Tap, "feed"),
     "ending the reply": (Tap, "close"),
     "indexing the reply": (matchers, "keys_to_file"),
+    "storing": (Turns, "complete"),
 }
 
 

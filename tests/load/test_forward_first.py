@@ -100,10 +100,20 @@ async def test_few_bytes_that_stand_for_many_media_tokens_are_refused(settings, 
         assert engine.forwarded is None
 
 
-async def test_a_conversation_far_larger_than_its_text_is_held_to_the_operators_window(headers):
+async def test_a_conversation_far_larger_than_its_text_is_held_to_the_operators_window(deployment, headers):
     """The provider may count what the proxy cannot see, such as a document that is given by its id."""
+    async with deployment(limits={"window_tokens": 50_000}) as replicas:
+        agent = Agent(CHAT, replicas, headers=headers, instruction_tokens=100)
+        agent.size = lambda: 49_900
+        assert (await agent.ask())["status"] == 200
+        assert rules_of(await agent.ask(prose(500))).get("window") == "refused"
+
+
+async def test_such_a_conversation_is_still_held_after_a_break_in_which_others_went_on(headers):
     async with Engine(limits={"window_tokens": 50_000}) as engine:
         agent = Agent(CHAT, engine, headers=headers, instruction_tokens=100)
         agent.size = lambda: 49_900
-        assert (await agent.ask())["status"] == 200
+        await agent.ask()
+        engine.now += 6 * 3600
+        await Agent(CHAT, engine, instruction_tokens=100).ask()
         assert rules_of(await agent.ask(prose(500))).get("window") == "refused"

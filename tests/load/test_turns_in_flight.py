@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.agent import Agent, picked, prose
 from tests.support.budgets import budget_for, is_over_budget, spender
+from tests.support.delivery import Engine
+from tests.support.site import PATIENT_STORE
 from tests.support.wires import CHAT, Said, User
 
 
@@ -18,11 +20,8 @@ def branch(agent, question):
     return other, sent
 
 
-@pytest.mark.parametrize(
-    ("questions", "verdict", "together"),
-    [("AAA", "retry", False), ("ABC", "fork", False), ("ABC", "fork", True)],
-    ids=["duplicates", "siblings", "siblings together"],
-)
+@pytest.mark.parametrize("together", [False, True], ids=["one after another", "together"])
+@pytest.mark.parametrize(("questions", "verdict"), [("AAA", "retry"), ("ABC", "fork")], ids=["duplicates", "siblings"])
 async def test_only_one_child_in_flight_is_an_append(deployment, headers, questions, verdict, together):
     async with deployment() as replicas:
         agent = Agent(CHAT, replicas, headers=headers, instruction_tokens=100)
@@ -61,3 +60,14 @@ async def test_a_turn_refused_by_its_budget_leaves_no_mark(deployment, headers):
         assert (is_over_budget(again), again["verdict"]) == (True, "append")
         turn = await agent.ask()
         assert picked(turn, "status", "verdict", "parent", "stable_streak") == (200, "append", parent["id"], 2)
+
+
+async def test_waiting_for_a_parents_reply_is_not_charged_to_redis(redis_server):
+    """The parent's replica may have been killed in mid-stream, and its client gone on with half a reply."""
+    settings = {"redis": redis_server.url, "limits": budget_for(5) | {"unchecked_budget_action": "refuse"}}
+    async with Engine(**settings, store=PATIENT_STORE) as one, Engine(**settings, store={"wait_ms": 60}) as other:
+        agent = spender(other, {"x-prefixwatch-conversation": "a"})
+        agent.history.append(User("Go."))
+        await one.begin(agent.exchange(said := Said("Half a rep")))
+        agent.history.append(said)
+        assert picked(await agent.ask(), "verdict", "status", "findings") == ("append", 200, [])

@@ -16,7 +16,7 @@ LONG_REPLIES = tuple(prose(40) for _ in SHORT_REPLIES)
 
 
 @pytest.mark.parametrize("clock", [False, True], ids=["fixed prompt", "clock in the prompt"])
-@pytest.mark.parametrize("together", [False], ids=["in turn"])
+@pytest.mark.parametrize("together", [False, True], ids=["in turn", "together"])
 @pytest.mark.parametrize("stock", [SHORT_REPLIES, LONG_REPLIES], ids=["short replies", "long replies"])
 async def test_look_alikes_are_not_refused_on_each_others_budget(deployment, stock, together, clock):
     """Each customer uses the whole of a budget, so a single turn charged to the wrong one causes a refusal."""

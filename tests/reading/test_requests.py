@@ -18,6 +18,8 @@ from prefixwatch._wire.reader import PromptReader
 from tests.support.agent import Agent, prose
 from tests.support.wires import CHAT, Result, Said, User, call
 
+MEMO_BYTES = 16 << 20
+
 
 @pytest.mark.parametrize(
     ("path", "name"),
@@ -59,7 +61,7 @@ def test_agent_and_release_come_from_headers_then_flags_then_the_user_agent(head
 
 @pytest.mark.parametrize("path", ["/v1beta/models/m:generateContent/", "/publishers/anthropic/models/m:rawPredict/"])
 def test_a_model_named_in_the_path_is_read_before_a_trailing_slash(path):
-    body = PromptReader(Fingerprinter(Hasher())).split(
+    body = PromptReader(Fingerprinter(Hasher(), MEMO_BYTES), MEMO_BYTES).split(
         dialect_of("POST", path), b'{"contents": [], "messages": []}', path, hosted=True
     )
     assert body.envelope.model == "m"
@@ -84,20 +86,22 @@ def described(prompt):
 
 
 RESULTS = [prose(tokens) for tokens in (5, 400, 2000, 9000)]
-FINGERPRINTER = Fingerprinter(Hasher())
+FINGERPRINTER = Fingerprinter(Hasher(), MEMO_BYTES)
 
 
 @settings(max_examples=15)
 @given(data=st.data())
 def test_a_reader_that_knows_the_history_reads_what_a_fresh_one_does(wire, data):
-    agent, practised = Agent(wire, None), PromptReader(FINGERPRINTER)
+    agent, practised = Agent(wire, None), PromptReader(FINGERPRINTER, MEMO_BYTES)
     for _ in range(4):
         for text in data.draw(st.lists(st.sampled_from(RESULTS), min_size=2, max_size=6)):
             agent.history += [asked := call(), Result(asked, text)]
         if data.draw(st.booleans()):
             agent.history[data.draw(st.integers(0, len(agent.history) - 1))] = User("Edited.")
         body = json.dumps(agent.body(), indent=data.draw(st.sampled_from([None, None, 1]))).encode()
-        assert described(read(practised, wire, body)) == described(read(PromptReader(FINGERPRINTER), wire, body))
+        assert described(read(practised, wire, body)) == described(
+            read(PromptReader(FINGERPRINTER, MEMO_BYTES), wire, body)
+        )
 
 
 @settings(max_examples=10)
@@ -112,11 +116,13 @@ def test_interleaved_histories_read_alike_whatever_the_memo_has_dropped(wire, da
         del agent.history[len(agent.history) - data.draw(st.sampled_from([0, 0, 0, 1, 3])) :]
         agent.history += [User(text) for text in data.draw(st.lists(st.sampled_from(RESULTS), min_size=1, max_size=5))]
         body = agent.body()
-        assert described(read(practised, wire, body)) == described(read(PromptReader(FINGERPRINTER), wire, body))
+        assert described(read(practised, wire, body)) == described(
+            read(PromptReader(FINGERPRINTER, MEMO_BYTES), wire, body)
+        )
 
 
 def test_an_append_to_a_long_history_parses_and_unpacks_only_its_end(wire, monkeypatch):
-    agent, reader, work = Agent(wire, None), PromptReader(FINGERPRINTER), []
+    agent, reader, work = Agent(wire, None), PromptReader(FINGERPRINTER, MEMO_BYTES), []
     for number in range(2000):
         agent.history += [User(f"Question {number}."), Said(f"Answer {number}.")]
     read(reader, wire, agent.body())
@@ -130,7 +136,11 @@ def test_an_append_to_a_long_history_parses_and_unpacks_only_its_end(wire, monke
 
 @pytest.mark.parametrize("text", ["plain words", "世界 🙂" * 50, "\x00\x01" * 50, "<note>a tag</note>"])
 def test_a_drafts_extent_bounds_the_sizes_that_counting_gives(wire, text):
-    agent, reader, path = Agent(wire, None, instruction_tokens=1), PromptReader(FINGERPRINTER), wire.path("m", False)
+    agent, reader, path = (
+        Agent(wire, None, instruction_tokens=1),
+        PromptReader(FINGERPRINTER, MEMO_BYTES),
+        wire.path("m", False),
+    )
     agent.tools, agent.history = [], [User(text), asked := call(), Result(asked, text)]
     for _ in ("new", "known"):
         body = reader.split(dialect_of("POST", path), json.dumps(agent.body()).encode(), path, hosted=True)
@@ -141,14 +151,25 @@ def test_a_drafts_extent_bounds_the_sizes_that_counting_gives(wire, text):
         ] == []
 
 
+@pytest.mark.parametrize("padding", [1, 40, 3000])
+def test_more_white_space_behind_a_known_history_changes_nothing(padding):
+    messages = [json.dumps({"role": "user", "content": text}) for text in (RESULTS[1], "a", "b", "c", "d")]
+    practised = PromptReader(FINGERPRINTER, MEMO_BYTES)
+    read(practised, CHAT, f'{{"messages":[{messages[0]},{messages[1]}]}}'.encode())
+    body = f'{{"messages":[{messages[0]},{" " * padding}{",".join(messages[1:])}]}}'.encode()
+    for _ in range(2):
+        prompt = read(practised, CHAT, body)
+        assert [prompt.text(at) for at in range(*prompt.span("messages"))] == [RESULTS[1], "a", "b", "c", "d"]
+
+
 def test_a_nested_list_named_like_the_messages_is_not_taken_for_them():
     body = {"metadata": {"messages": [{"role": "user", "content": "no"}]}, "messages": [{"content": "yes"}]}
-    prompt = read(PromptReader(FINGERPRINTER), CHAT, body)
+    prompt = read(PromptReader(FINGERPRINTER, MEMO_BYTES), CHAT, body)
     assert [prompt.text(at) for at in range(*prompt.span("messages"))] == ["yes"]
 
 
 def test_only_new_text_is_tokenised(wire, monkeypatch):
-    agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter(Hasher())), []
+    agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter(Hasher(), MEMO_BYTES), MEMO_BYTES), []
     agent.history += [User(text) for text in RESULTS * 3]
     read(reader, wire, agent.body())
     monkeypatch.setattr(fingerprint, "count_tokens", lambda text: counted.append(text) or 1)
@@ -169,7 +190,7 @@ def test_only_new_text_is_tokenised(wire, monkeypatch):
 )
 def test_a_body_out_of_bounds_names_the_bound(messages, why):
     with pytest.raises(bounds.OutOfBounds, match=why):
-        read(PromptReader(FINGERPRINTER), CHAT, b'{"messages":%b}' % messages)
+        read(PromptReader(FINGERPRINTER, MEMO_BYTES), CHAT, b'{"messages":%b}' % messages)
 
 
 def test_punctuation_inside_strings_is_not_counted_as_values():
@@ -181,4 +202,4 @@ def test_punctuation_inside_strings_is_not_counted_as_values():
 @given(body=st.binary(max_size=60))
 def test_arbitrary_bytes_are_unreadable(wire, body):
     with pytest.raises(Unreadable):
-        read(PromptReader(FINGERPRINTER), wire, body)
+        read(PromptReader(FINGERPRINTER, MEMO_BYTES), wire, body)

@@ -16,11 +16,14 @@ from tests.support.agent import prose
 from tests.support.site import PATIENT_STORE, Site
 
 ENUMERATIONS = {
+    "verdict": [turn.Verdict],
     "cause": [turn.Cause],
+    "section": [items.Section],
+    "rule": [turn.Rule],
     "action": [turn.Action],
     "kind": [items.Kind],
     "role": [items.Role],
-    "others": [turn.ProfileName, turn.Outcome, turn.Pattern, turn.Note],
+    "others": [turn.ProfileName, turn.Outcome, turn.Reason, turn.Pattern, turn.Note],
 }
 DELTA = tuple[str, list[tuple[int, int, list[Item]]], tuple[int, int, int]]
 # By the letter after `pw1:` in the key.

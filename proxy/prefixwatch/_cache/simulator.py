@@ -87,7 +87,7 @@ def breakpoints(prompt: Prompt, profile: Profile) -> list[int]:
 
 
 def _lifetime(prompt: Prompt, profile: Profile) -> int | None:
-    """That of the entry which reaches furthest. A plain marker asks for 1 second, which leaves it to the profile."""
+    """The lifetime of the last breakpoint. A plain marker asks for 1 second, which leaves it to the profile."""
     if profile.lifetime is None:
         return None
     marked = prompt.breakpoints[-1][1] if prompt.breakpoints else 0

@@ -14,37 +14,42 @@ from functools import partial
 from prefixwatch._engine.assess import Assessment, assess, scale_of, size_of
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
-from prefixwatch._engine.filer import Filer, was_overtaken
-from prefixwatch._engine.filing import filing_of
-from prefixwatch._engine.intake import Reading
+from prefixwatch._engine.intake import Lease, Reading
+from prefixwatch._engine.pending import pending_record
 from prefixwatch._engine.services import Services
 from prefixwatch._engine.settle import Settlement, completed, settle
 from prefixwatch._engine.state import State
 from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
+from prefixwatch._engine.writer import TurnWriter, was_overtaken
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.query import Caller, Query
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.reply import Reply
-from prefixwatch._model.trace import Earlier, Record
+from prefixwatch._model.trace import Record
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._policy import budget
 from prefixwatch._policy.limits import LastOverflow, Ruling, apply_limits
 from prefixwatch._store.turns import Receipt
 from prefixwatch._wire.tap import Tap
 
-_REMATCHES = 3  # a turn that is overtaken more often than this stops trying to be its parent's first child
+_REMATCHES = 3  # after losing the race to carry a parent on this many times, a turn is recorded as a fork
 
 
 class Driver:
     def __init__(self, services: Services, state: State, caller: Caller, workers: Workers) -> None:
         self._services, self._store, self._state = services, services.store, state
-        self._caller, self._workers, self._filer = caller, workers, Filer(services.store.turns)
+        self._caller, self._workers, self._writer = caller, workers, TurnWriter(services.store.turns)
 
-    async def judge(self, reading: Reading) -> None:
+    async def judge(self, reading: Reading, lease: Lease | None) -> None:
         """Everything that needs the request. Nothing holds its body or its prompt afterwards."""
         state, config, prompt, match = self._state, reading.config, None, None
         with state.boundary():
-            prompt = await self._services.intake.count(reading, self._workers)
+            try:
+                prompt = await self._services.intake.count(reading, self._workers)
+            finally:
+                if lease:  # bodies can queue for counting without end, but a silent store is soon given up on
+                    lease.release()
+            state.counted = True
             match = await self._place(Query(prompt, self._caller), config)
         if prompt and not state.progress.ruling:
             self.rule_without_verdict(prompt, config)
@@ -54,7 +59,7 @@ class Driver:
         state.judged.reach()
         if match and state.progress.assessment and "store_away" not in match.notes:
             if not state.progress.forwarded:
-                await asyncio.sleep(0)  # the request is waiting to leave
+                await asyncio.sleep(0)  # lets the relay forward the request first
             with state.boundary():
                 scale = scale_of(match, config, state.progress.assessment.size)
                 client, keeps_text = state.progress.client, self._services.keeps_text
@@ -64,7 +69,7 @@ class Driver:
     async def _place(self, query: Query, config: TurnConfig) -> Match:
         """Match, assess, limit and announce the turn. If the announcement shows that it was overtaken, start again."""
         matching, progress = self._services.matching, self._state.progress
-        await matching.catch_up(self._caller, progress.time)
+        await matching.catch_up(query, progress.time)
         family = await matching.family_of(self._caller, progress.client)
         match = matching.from_memory(query) or await self._from_store(query, ())
         nominees: list[str] = []
@@ -74,7 +79,7 @@ class Driver:
             receipt = await self._announce(match, assessment)
             if receipt is None or rematches_left < 0 or not was_overtaken(match, receipt, nominees):
                 break
-            await self._write(self._filer.withdraw(restore=False))
+            await self._write(self._writer.withdraw(restore=False))
             nominees += filter(None, (receipt.displaced, receipt.rival))
             match = await self._from_store(query, nominees) if rematches_left else match.as_later_child()
         return match
@@ -129,12 +134,12 @@ class Driver:
         progress, prompt = self._state.progress, match.query.prompt
         if progress.refusal or "store_away" in match.notes:
             return None
-        work = partial(filing_of, match, assessment, progress)
-        filing = await self._workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), work)
+        work = partial(pending_record, match, assessment, progress)
+        pending = await self._workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), work)
         if match.old or prompt.envelope.previous:  # the next turn will probably need this one's layout too
             self._store.layouts.cached[progress.address] = Layout(list(prompt.items), prompt.starts)
         with self._state.boundary():
-            return await self._filer.announce(self._state.progress.turn(), filing, match)
+            return await self._writer.announce(self._state.progress.turn(), pending, match)
         return None
 
     async def _reserve(self, config: TurnConfig) -> None:
@@ -165,16 +170,16 @@ class Driver:
         record, index = filed or (Record(state.progress.turn(), None), {})
         with state.boundary():
             # The budget goes first, so that it is settled before a child can find the turn.
-            writes = [*self._settle_budget(reply), *self._filer.complete(record, index)]
-            if self._filer.store_is_near and len(writes) == 1:
-                state.stored.reach()  # the write will be there before the client's next request can be
+            writes = [*self._charge_budget(reply), *self._writer.complete(record, index)]
+            if self._writer.store_is_near and len(writes) == 1:
+                state.stored.reach()  # the write reaches a nearby store before the client's next request can
             await self._write(writes)
         state.stored.reach()
-        return record.turn
+        return state.progress.turn() if state.progress.notes else record.turn  # storing may have added a note
 
     async def _settle(self, reply: Reply) -> tuple[Record, dict[bytes, str]] | None:
         """Returns the turn's record and its keys in the index, unless no request can carry it on."""
-        state, services, filing = self._state, self._services, self._filer.filing
+        state, services, pending = self._state, self._services, self._writer.pending
         progress = state.progress
         config, assessment = progress.config, progress.assessment
         if not (config and assessment):
@@ -184,23 +189,23 @@ class Driver:
         prices = config.prices(progress.time, reply.usage.input or assessment.size.tokens, lifetime)
         settlement = settle(assessment, progress.explanation, reply, prices, refused=not progress.forwarded)
         state.update(settlement=settlement)
-        if not (filing and progress.forwarded):
+        if not (pending and progress.forwarded):
             return None
         chars = sum([len(block.text) for block in reply.blocks])
         items = await self._workers.run(chars, partial(services.fingerprinter.items, reply.blocks))
-        turn, trace = state.progress.turn(), completed(filing.trace, assessment, reply, items, settlement.size)
+        turn, trace = state.progress.turn(), completed(pending.trace, assessment, reply, items, settlement.size)
         if settlement.size:
             services.learn_ratio(progress.model, trace, assessment.size.base, progress.time)
-        services.matching.remember(self._caller, Earlier(turn, trace, carried_on=False))
-        return Record(turn, trace), filing.index(trace, reply, failed=progress.failed)
+        trace = services.matching.remember(self._caller, turn, trace)
+        return Record(turn, trace), pending.index(trace, reply, failed=progress.failed)
 
-    def _settle_budget(self, reply: Reply) -> Sequence[Awaitable[object]]:
+    def _charge_budget(self, reply: Reply) -> Sequence[Awaitable[object]]:
         progress = self._state.progress
         if progress.reserved is None or progress.config is None:
             return ()
         billed = progress.forwarded and (reply.complete or progress.abandoned)
         spent = budget.spending(progress.config.policy.limits, reply.usage, progress.reserved if billed else 0)
-        return [self._store.budgets.settle(progress.account, progress.suffix, spent)]
+        return [self._store.budgets.charge(progress.account, progress.suffix, spent)]
 
     async def _write(self, writes: Sequence[Awaitable[object]]) -> None:
         with self._state.boundary():

@@ -41,14 +41,14 @@ class Engine:
 
     async def idle(self) -> None:
         """Wait until every turn whose reply has ended is stored, and has reached the sinks."""
-        while ending := [one.ending for one in self._live.values() if one.ending]:
-            await asyncio.wait(ending)
+        while finishing := [one.finishing for one in self._live.values() if one.finishing]:
+            await asyncio.wait(finishing)
 
     async def turn(self, turn_id: str) -> Turn | None:
         """A turn that is still streaming, or that the store could not take, is known to its own replica."""
         exchange = self._live.get(turn_id.rpartition("-")[2])
         if exchange and exchange.progress.id == turn_id:
-            if exchange.ending:
-                await asyncio.wait([exchange.ending], timeout=_STORING_SECONDS)
+            if exchange.finishing:
+                await asyncio.wait([exchange.finishing], timeout=_STORING_SECONDS)
             return exchange.progress.turn()
         return self._recent.get(turn_id) or await self.store.turns.with_id(turn_id)

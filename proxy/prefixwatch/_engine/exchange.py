@@ -46,7 +46,7 @@ class Exchange:
         client = identify(request.headers, config.agent, config.release)
         conversation, suffix = _IDS.randbytes(6).hex(), _IDS.randbytes(4).hex()
         ids = conversation, suffix, f"{conversation}-{suffix}"
-        self._services, self._live, self.dialect, self._room = services, live, request.dialect, request.room
+        self._services, self._live, self.dialect, self._lease = services, live, request.dialect, request.lease
         self._state = State(Progress(request.time, client, route.name, request.dialect.name, *ids), services.health)
         by_credential = route.scope == "credential"
         self._caller = Caller(services.hasher, route.name, request.credential, client, by_credential=by_credential)
@@ -63,7 +63,7 @@ class Exchange:
         return self._state.progress
 
     @property
-    def ending(self) -> asyncio.Task[None] | None:
+    def finishing(self) -> asyncio.Task[None] | None:
         """The driver's task, once the reply has ended."""
         return self._task if self._state.replied.reached else None
 
@@ -72,8 +72,8 @@ class Exchange:
         admission = Admission()
         if reading := await self._read(request, unread):
             self._reading, admission = reading, Admission(reading.text, reading.truncation is not None)
-            if self._room:
-                self._room.retain()
+            if self._lease:
+                self._lease.retain()
             try:
                 with self._state.boundary():
                     await self._wait_if_it_could_be_refused(reading)
@@ -110,21 +110,21 @@ class Exchange:
     async def _wait_if_it_could_be_refused(self, reading: Reading) -> None:
         """Upper bounds clear most requests. For the others, exact counts are tried before the store is."""
         config, envelope, prompt = reading.config, reading.draft.body.envelope, reading.prompt
-        depends_on_verdict = partial(
-            needs_verdict, config.policy, config.window, envelope, self._services.ratio(envelope.model)
-        )
+        policy, ratio = config.policy, self._services.ratio(envelope.model)
+        unseen = bool(envelope.previous or (policy.limits.window_tokens and reading.draft.skips_a_turn))
+        depends_on_verdict = partial(needs_verdict, policy, config.window, ratio, follows_unseen=unseen)
         if prompt is None:
             if not depends_on_verdict(reading.draft.extent.weight):
                 return
             prompt = await self._services.intake.count(reading, self._workers)
             self._reading = reading.counted(prompt)
-        if not (depends_on_verdict(prompt.columns.weight) or breaks_an_item_limit(config.policy, prompt)):
+        if not (depends_on_verdict(prompt.columns.weight) or breaks_an_item_limit(policy, prompt)):
             return
         self.start()
         if not await self._allowance.before_forwarding(self._state.ruled):
             if not self.progress.ruling:
                 self._driver.rule_without_verdict(prompt, config)
-            if config.policy.enforces_budget:
+            if policy.enforces_budget:
                 self._driver.note_unchecked_budget(config)
 
     def _refusal(self, finding: Finding) -> Refusal:
@@ -145,10 +145,8 @@ class Exchange:
         try:
             if self._reading:
                 with state.boundary():
-                    await self._driver.judge(self._reading)
+                    await self._driver.judge(self._reading, self._lease)
                 self._reading = None
-                if self._room:
-                    self._room.release()
             state.ruled.reach()
             state.judged.reach()
             await state.replied.wait()
@@ -162,7 +160,7 @@ class Exchange:
         judged = await self._allowance.before_replying(self._state.judged)
         if not judged:
             self._state.update(id_sent=self.progress.id)
-            self._services.health.store_errors += not self._workers.busy
+            self._services.health.store_errors += self._allowance.is_spent
         return self.progress.headers(judged=judged)
 
     def copy_reply_to(self, receiver: Receiver) -> None:
@@ -204,5 +202,6 @@ class Exchange:
         self._state.replied.reach()
 
     def _note_if_overdue(self) -> None:
-        if self._task and not self._state.stored.reached:
+        """Without an id, all of a caller's conversations would wait for this turn, so it must be nearly done."""
+        if self._task and not self._state.stored.reached and (self._caller.thread or self._state.counted):
             self._services.matching.expect(self._caller, self.progress.time, self._task)

@@ -26,7 +26,7 @@ class Overloaded(Exception):
     """There is no room for another body."""
 
 
-class Room(Protocol):
+class Lease(Protocol):
     """A request's share of the memory for bodies."""
 
     def hold(self, size: int) -> None:
@@ -46,7 +46,7 @@ class Request(Struct, frozen=True):
     body: bytes
     time: float
     credential: str = ""
-    room: Room | None = None
+    lease: Lease | None = None
 
 
 class Reading(Struct, frozen=True):
@@ -70,8 +70,8 @@ class Intake:
         text, coding = request.body, request.headers.get("content-encoding", "")
         if is_encoded(coding):
             text = await workers.run(2 * HEAVY, lambda: Decoder(coding, self._max_body_bytes).decode(request.body))
-            if request.room:
-                request.room.hold(len(text))
+            if request.lease:
+                request.lease.hold(len(text))
         reading = await self._draft(request, text, agent, workers)
         policy = reading.config.policy
         if not needs_counting(policy, reading.draft.extent):

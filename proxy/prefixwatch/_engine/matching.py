@@ -5,20 +5,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from prefixwatch._engine.recent import Recent
 from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
 from prefixwatch._lineage.match import Asking, Find, Load, Match, Need
 from prefixwatch._lineage.query import Caller, Query
+from prefixwatch._lineage.replies import long_text_of
 from prefixwatch._lineage.resolver import resolve, resolve_as_append
 from prefixwatch._model.client import Client
 from prefixwatch._model.prompt import Layout
-from prefixwatch._model.trace import Earlier
+from prefixwatch._model.trace import Earlier, Trace
+from prefixwatch._model.turn import Turn
 from prefixwatch._store.layouts import rebuild
 from prefixwatch._store.operations import StoreAway
 from prefixwatch._store.store import Store
 from prefixwatch._text.strings import utf8
 
 _LATEST_TURNS = 2048
+_LATEST_REPLIES = 8192
 _OVERDUE_SECONDS = 1.0
 _DELTA_WORK = 160
 _REPLY_PAUSES = (0.005, 0.02, 0.075)  # seconds
@@ -28,22 +33,39 @@ class Matching:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._latest: Recent[bytes, Earlier] = Recent(_LATEST_TURNS)
-        self._overdue: dict[asyncio.Task[None], tuple[bytes, float]] = {}
+        self._replies: Recent[bytes, None] = Recent(_LATEST_REPLIES)
+        self._overdue: dict[bytes, dict[asyncio.Task[None], float]] = {}  # by caller: when each arrived
 
-    def remember(self, caller: Caller, turn: Earlier) -> None:
-        """Keep a turn that this replica has just completed, since the next request will probably append to it."""
-        self._latest.put(caller.scope + caller.thread + turn.trace.prompt, turn)
+    def remember(self, caller: Caller, turn: Turn, trace: Trace) -> Trace:
+        """Keep a turn that this replica has just completed, since the next request will probably append to it.
+
+        Returns its trace, which is marked if another turn got the same reply lately.
+        """
+        if text := long_text_of(trace.reply):
+            trace = replace(trace, stock_reply=True) if caller.scope + text in self._replies else trace
+            self._replies.put(caller.scope + text, None)
+        self._latest.put(caller.scope + caller.thread + trace.prompt, Earlier(turn, trace, carried_on=False))
+        return trace
 
     def expect(self, caller: Caller, arrived: float, task: asyncio.Task[None]) -> None:
         """Note a turn whose client has moved on before it was stored. The caller's next turn may be its child."""
-        if task not in self._overdue:
-            self._overdue[task] = (caller.scope + caller.thread, arrived)
-            task.add_done_callback(self._overdue.pop)
+        whose = caller.scope + caller.thread
+        overdue = self._overdue.setdefault(whose, {})
 
-    async def catch_up(self, caller: Caller, arrived: float) -> None:
-        """Wait for those of the caller's earlier turns that are overdue."""
-        own = caller.scope + caller.thread
-        if earlier := [task for task, (whose, time) in self._overdue.items() if whose == own and time < arrived]:
+        def forget(_: object) -> None:
+            del overdue[task]
+            if not overdue:
+                del self._overdue[whose]
+
+        if task not in overdue:
+            overdue[task] = arrived
+            task.add_done_callback(forget)
+
+    async def catch_up(self, query: Query, arrived: float) -> None:
+        """Wait for those of the caller's earlier turns that are overdue, if the request may carry one of them on."""
+        overdue = self._overdue.get(query.caller.scope + query.caller.thread)
+        earlier = [task for task, time in overdue.items() if time < arrived] if overdue else ()
+        if earlier and (query.caller.thread or query.reply_count or query.prompt.envelope.previous):
             await asyncio.wait(earlier, timeout=_OVERDUE_SECONDS)
 
     async def family_of(self, caller: Caller, client: Client) -> str:
@@ -76,7 +98,7 @@ class Matching:
             match = await self._resolve(query, nominees, workers)
             if not match.outruns_parent:
                 return match
-            await asyncio.sleep(pause)  # another replica is about to store the reply
+            await workers.pause(pause)  # another replica is about to store the reply
         return await self._resolve(query, nominees, workers)
 
     async def _resolve(self, query: Query, nominees: Sequence[str], workers: Workers) -> Match:

@@ -14,6 +14,7 @@ class Recent(OrderedDict[K, V]):
 
     def put(self, key: K, value: V) -> V:
         self[key] = value
+        self.move_to_end(key)
         if len(self) > self._most:
             self.popitem(last=False)
         return value

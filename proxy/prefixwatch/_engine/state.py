@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 class State:
     def __init__(self, progress: Progress, health: Health) -> None:
         self.progress, self._health = progress, health
+        self.counted = False  # whether the prompt has been counted, which is the only stage that can take long
         self.ruled = Milestone()  # it is known whether the request may be forwarded
         self.judged = Milestone()  # the verdict is final
         self.replied = Milestone()  # the reply has ended, or there will be none

@@ -46,13 +46,18 @@ class Allowance:
 
     def __init__(self, seconds: float | None, backend: Backend, workers: Workers) -> None:
         self._full = self._left = seconds or 0.0
+        self._hold_left = max(_LONGEST_HOLD_SECONDS, self._full)
         self._unlimited, self._backend, self._workers = seconds is None, backend, workers
+
+    @property
+    def is_spent(self) -> bool:
+        return not self._unlimited and self._left <= 0
 
     async def before_forwarding(self, milestone: Milestone) -> bool:
         """Wait for as long as the store keeps answering, so that a distant one can take several round trips."""
         if self._unlimited:
             await milestone.wait()
-        while not milestone.reached and self._left > 0:
+        while not milestone.reached and not self.is_spent:
             answers = self._backend.answers
             await self._tick(milestone)
             if milestone.reached or self._backend.answers != answers:
@@ -63,13 +68,10 @@ class Allowance:
         """The wait for the verdict and the wait for the last write share what is left of the allowance."""
         if not milestone.reached:
             await asyncio.sleep(0)  # the driver usually needs only one step, which is not worth a timer
-        if milestone.reached:
-            return True
-        if self._unlimited:
-            await milestone.wait(_LONGEST_HOLD_SECONDS)
-        deadline = time.monotonic() + max(_LONGEST_HOLD_SECONDS, self._full)
-        while not milestone.reached and self._left > 0 and time.monotonic() < deadline:
-            await self._tick(milestone)
+        while not (milestone.reached or self.is_spent) and self._hold_left > 0:
+            started = time.monotonic()
+            await (milestone.wait(self._hold_left) if self._unlimited else self._tick(milestone))
+            self._hold_left -= time.monotonic() - started
         return milestone.reached
 
     async def _tick(self, milestone: Milestone) -> None:

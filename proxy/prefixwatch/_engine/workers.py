@@ -20,7 +20,14 @@ _SLOW_WORKER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="slow analys
 class Workers:
     """For one turn."""
 
-    busy = False  # while a thread has work of this turn's, the turn is not waiting for the store
+    busy = False  # true while the turn is waiting for something other than the store
+
+    async def pause(self, seconds: float) -> None:
+        self.busy = True
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self.busy = False
 
     async def run(self, size: float, work: Callable[[], T], *, counts: bool = False) -> T:
         """Work that `counts` a huge text takes seconds. It has a thread of its own, so that none queues behind it."""

@@ -30,14 +30,14 @@ class Evidence(StrEnum):
     CLIENT_ID = auto()  # it came with an id
     LATEST = auto()  # no other turn has carried it on
     PARTICULAR = auto()  # it is more than an opening that any conversation could begin with
-    UNCOMMON = auto()  # no other conversation sent its prompt before it
+    UNIQUE_REPLY = auto()  # its reply is long, and no other turn is known to have got the same one
 
     # What a comparison of the two histories shows, when the prompt has changed.
     ORIGINAL_REPLY = auto()  # its reply is long, and repeats nothing from its own history
     IN_PLACE = auto()  # the reply stands where an answer to the turn would, and is not just a few-shot example
     EARLIER_REPLIES = auto()  # the request holds all the replies that the turn held
     MOST_HISTORY = auto()  # it holds at least half of the turn's messages, and they are more than a greeting
-    ALL_HISTORY = auto()
+    ALL_HISTORY = auto()  # its messages are the turn's, in order, apart from times and ids
 
 
 E = Evidence
@@ -67,15 +67,15 @@ PARENT: Table = (
     {E.SAME_THREAD, E.IN_PLACE, E.MOST_HISTORY, E.EARLIER_REPLIES},
 )
 
-# The request may be charged to its parent's budget although it has no id. The first two rows show that they are the
+# The request may be charged to its parent's budget although it has no id. The first three rows show that they are the
 # same conversation. In the others the parent may belong to a look-alike, but it has this one child only and the same
 # history, so it has spent what this conversation has.
 SURE: Table = (
     {E.REPLY_ID},
-    {E.PROMPT, E.REPLY, E.ORIGINAL_REPLY, E.UNCOMMON},
+    {E.REPLY, E.UNIQUE_REPLY, E.PROMPT},
+    {E.REPLY, E.UNIQUE_REPLY, E.ENDING},
     {E.LATEST, E.PROMPT},
     {E.LATEST, E.REPLY, E.ALL_HISTORY},
-    {E.LATEST, E.REPLY, E.ORIGINAL_REPLY, E.ENDING, E.MOST_HISTORY},
 )
 
 # Of candidates that reach equally far into the request, the best is the first to meet one of these, from the top.

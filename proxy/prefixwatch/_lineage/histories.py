@@ -11,7 +11,8 @@ _GREETING_CHARS = 40  # a greeting and a stock answer are common to many convers
 def compared(link: Link, old: Layout, query: Query) -> Link:
     """The link, with this evidence added."""
     trace, new, history = link.earlier.trace, query.prompt, old.section("messages")
-    held = {item.masked for item in new.items[new.messages_at : link.depth]}
+    messages = [item.masked for item in new.items[new.messages_at : link.depth]]
+    held = set(messages)
     kept = [item for item in history if item.masked in held]
     replies, lead = [item for item in history if item.role == "model"], lead_of(trace.reply)
 
@@ -31,7 +32,7 @@ def compared(link: Link, old: Layout, query: Query) -> Link:
             E.IN_PLACE: answers and not other_history,
             E.EARLIER_REPLIES: telling_replies and all(item.masked in held for item in replies),
             E.MOST_HISTORY: (substantial and 2 * len(kept) >= len(history)) or (everything and not trace.reply),
-            E.ALL_HISTORY: everything,
+            E.ALL_HISTORY: messages == [item.masked for item in history],
         }
     )
     return Link(link.earlier, link.depth, link.evidence | found)

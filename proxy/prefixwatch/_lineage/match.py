@@ -76,11 +76,6 @@ class Match(Struct, frozen=True):
         return bool(parent and parent.trace.in_flight and reply_at is not None and reply_at >= parent.trace.length)
 
     @property
-    def is_common(self) -> bool:
-        """Whether another conversation sent the same prompt before. A retry without an id may be just that."""
-        return not self.query.caller.thread and bool(self.same_prompt)
-
-    @property
     def waiting_duplicates(self) -> list[str]:
         """The index names one turn for each prompt, so this turn must remember those that it displaces."""
         if self.query.caller.thread:

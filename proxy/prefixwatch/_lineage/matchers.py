@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from prefixwatch._lineage.evidence import CANDIDATE, E, Link, meets, those
 from prefixwatch._lineage.query import REPLIES_SEARCHED, Caller, Ending, Query, Replay
-from prefixwatch._lineage.replies import LONG_REPLY_CHARS, holds_id, holds_text, is_distinctive, lead_of
+from prefixwatch._lineage.replies import LONG_REPLY_CHARS, holds_id, holds_text, is_distinctive, lead_of, long_text_of
 from prefixwatch._model.items import Item
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.trace import Earlier, Trace
@@ -44,14 +44,13 @@ class ByPrompt:
         items = query.prompt.items
         if trace.length >= len(items) or query.digest(trace.length) != trace.prompt:
             return None
-        following, lead = items[trace.length : trace.length + len(trace.reply) + 1], lead_of(trace.reply)
+        following = items[trace.length : trace.length + len(trace.reply) + 1]
         by_id = holds_id(following, trace.reply)
         evidence = {
             E.PROMPT: True,
             E.REPLY_ID: by_id,
             E.REPLY: by_id or holds_text(following, trace.reply),
             E.A_REPLY_FOLLOWS: following[0].role == "model",
-            E.ORIGINAL_REPLY: lead and lead.chars >= LONG_REPLY_CHARS,
         }
         return Found(trace.length, evidence)
 
@@ -133,7 +132,7 @@ def facts_of(query: Query, earlier: Earlier) -> dict[E, object]:
         E.CLIENT_ID: trace.thread,
         E.LATEST: not earlier.carried_on,
         E.PARTICULAR: trace.thread or trace.replies or not (trace.reply or trace.in_flight),
-        E.UNCOMMON: not trace.common,
+        E.UNIQUE_REPLY: not trace.stock_reply and long_text_of(trace.reply),
     }
 
 

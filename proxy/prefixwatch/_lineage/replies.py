@@ -21,6 +21,12 @@ def lead_of(reply: Iterable[Item]) -> Item | None:
     return first
 
 
+def long_text_of(reply: Iterable[Item]) -> bytes | None:
+    """The normalized digest of a reply's lead, if that is long enough to tell conversations apart."""
+    lead = lead_of(reply)
+    return lead.normalized if lead and lead.chars >= LONG_REPLY_CHARS else None
+
+
 def is_distinctive(item: Item) -> bool:
     return bool(item.provider_id) or item.chars >= LONG_REPLY_CHARS
 

@@ -1,5 +1,6 @@
 """From evidence to a verdict. This does no I/O: it yields what it needs from the store, and is sent the answers."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from itertools import islice
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from prefixwatch._lineage.evidence import PARENT, SURE, E, Link, meets, those
 from prefixwatch._lineage.match import Asking, Find, Load, LoadLayout, Match
 from prefixwatch._lineage.query import Query
 from prefixwatch._lineage.replayed import replay_notes
+from prefixwatch._lineage.replies import long_text_of
 from prefixwatch._lineage.similarity import same_agent
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.trace import Earlier
@@ -108,6 +110,8 @@ def _candidates(query: Query, found: list[Earlier]) -> Asking[list[Link]]:
     The index names one turn for each prompt, and each turn remembers the duplicates that it displaced. Where the best
     has been carried on already, one of those may still be waiting for its next turn.
     """
+    replies = Counter([long_text_of(one.trace.reply) for one in found])
+    found = [one.with_stock_reply() if replies[long_text_of(one.trace.reply)] > 1 else one for one in found]
     links = [link for one in found if (link := matchers.link_to(query, one))]
     best = max(links, key=lambda link: link.rank, default=None)
     seen = {one.turn.address for one in found}
@@ -116,7 +120,9 @@ def _candidates(query: Query, found: list[Earlier]) -> Asking[list[Link]]:
         unseen = {address for one in taken for address in one.trace.duplicates} - seen
         seen |= unseen
         taken = yield from _load(sorted(unseen))
-        waiting = [link for one in taken if not one.carried_on and (link := matchers.link_to(query, one))]
+        waiting = [
+            link for one in taken if not one.carried_on and (link := matchers.link_to(query, one.with_stock_reply()))
+        ]
         links += waiting
         if not taken or any(link.shows(E.REPLY) for link in waiting):
             break
@@ -137,8 +143,12 @@ def _retry(query: Query, found: list[Earlier], best: Link | None) -> Match | Non
         theirs_failed_since = failed and best.earlier.turn.time <= repeated.turn.time
         if not theirs_failed_since:
             return None
-    sure = best and (meets(best.evidence, SURE) or (failed and not repeated.trace.common))
-    return Match(query, "retry", repeated, account=repeated.account if sure else None)
+    account = None
+    if best and failed and not best.shows(E.LATEST):
+        account = repeated.account
+    elif best and meets(best.evidence - {E.LATEST}, SURE):  # any number of retries can have one parent
+        account = best.earlier.account
+    return Match(query, "retry", repeated, account=account)
 
 
 def _choose(query: Query, candidates: list[Link]) -> Asking[_Choice]:

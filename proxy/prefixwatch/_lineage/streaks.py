@@ -51,7 +51,7 @@ def _one_later(turns: int | None) -> int | None:
 
 
 def _pattern(match: Match, parent: Earlier, head: bytes, *, deployed: bool) -> Pattern | None:
-    """A release answers only for its own busts, so the first one after a deploy is never `repeated`."""
+    """An earlier release's busts are not counted, so the first one after a deploy is never `repeated`."""
     was = parent.trace
     if match.verdict == "compaction":
         again = was.since_compaction is not None and was.since_compaction < _COMPACTION_MEMORY

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from prefixwatch._model.items import Item, Section
 from prefixwatch._model.turn import Turn
@@ -42,7 +43,7 @@ class Trace(Struct, frozen=True, array_like=True):
     duplicates: list[str] = field(default_factory=list)  # addresses of other conversations' turns with this prompt
     in_flight: bool = False  # its reply has not ended yet
     account: str = ""  # the budget that it spends from, where that is not its family's
-    common: bool = False  # another conversation sent the same prompt before
+    stock_reply: bool = False  # an earlier turn got the same reply
 
 
 class Record(Struct, frozen=True):
@@ -60,3 +61,7 @@ class Earlier(NamedTuple):
     @property
     def account(self) -> str:
         return self.trace.account or self.turn.family
+
+    def with_stock_reply(self) -> "Earlier":
+        """For a turn whose reply another has turned out to share."""
+        return self._replace(trace=replace(self.trace, stock_reply=True))

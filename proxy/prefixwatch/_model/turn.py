@@ -110,7 +110,7 @@ class Finding(Struct, frozen=True, array_like=True):
 
     @property
     def restates_bust(self) -> bool:
-        """Rules 1 and 2, when they only warn, say nothing that the verdict has not."""
+        """When they only warn, these two rules say nothing that the verdict has not."""
         return self.rule in ("rewrite", "churn") and self.action == "warned"
 
 

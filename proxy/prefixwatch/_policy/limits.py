@@ -37,7 +37,7 @@ def apply_limits(
     on_busts: Sequence[Finding] = (),
     last: LastOverflow | None = None,
 ) -> Ruling:
-    """`on_busts` holds the findings of rules 1 and 2. `last` matters only if the ruling without it `overflows`."""
+    """`on_busts` holds the rewrite and churn findings. `last` matters only if the ruling without it `overflows`."""
     prompt, parent = match.query.prompt, match.parent
     compacting = client.compacting or asks_for_summary(prompt)
     relieved = prompt.envelope.makes_room or client.long_context

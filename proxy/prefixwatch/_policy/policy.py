@@ -75,7 +75,7 @@ class Policy(Struct, frozen=True):
         return findings
 
     def _item_findings(self, prompt: Prompt, *, compacting: bool) -> Iterator[Finding]:
-        """Rule 4, and the cap on tool results. The largest offender stands for all."""
+        """The limits on an item and on a tool result. Only the largest offender is reported."""
         limits = self.limits
         result_cap = limits.result_cap
         other_cap = (limits.item_max_tokens or 1 << 62, "item_max_tokens")
@@ -98,7 +98,7 @@ class Policy(Struct, frozen=True):
             yield _about(prompt, large[0], "large_item", message, limits.item_warn_tokens)
 
     def _fragment_findings(self, prompt: Prompt) -> Iterator[Finding]:
-        """Rules 3 and 6: every injected fragment is of a registered kind, and within that kind's cap."""
+        """Every injected fragment is of a registered kind, and within that kind's cap."""
         caps = self.rules.fragments
         if not (caps and FRAGMENT in prompt.columns.letters):
             return
@@ -111,7 +111,7 @@ class Policy(Struct, frozen=True):
             yield from self._enforce(self.rules.unregistered_action, _about(prompt, at, "unregistered", message, None))
 
     def unreviewed(self, prompt: Prompt, start: int = 0) -> dict[str, int]:
-        """Rule 5: the kinds of large item that no one has signed off, each with a position from `start` on."""
+        """The kinds of large item that no one has signed off, each with a position from `start` on."""
         rules = self.rules
         if rules.review_action == "off":
             return {}
@@ -130,7 +130,7 @@ class Policy(Struct, frozen=True):
     def bust_findings(
         self, changes: Sequence[Change], pattern: Pattern | None, profile: ProfileName
     ) -> Iterator[Finding]:
-        """Rule 1, never rewrite history, and rule 2, do not churn the prefix. One bust can break both."""
+        """The rules against rewriting history and against churning the prefix. One bust can break both."""
         floor = self.rules.lost_tokens_floor
         heavy = [change for change in changes if change.lost_tokens >= floor]
         recurs = pattern != "once"

@@ -1,7 +1,7 @@
 """Whether a request can be forwarded before it is judged: it can, unless some limit or rule could refuse it."""
 
 from prefixwatch._cache.sizes import Ratio
-from prefixwatch._model.prompt import Envelope, Extent, Prompt
+from prefixwatch._model.prompt import Extent, Prompt
 from prefixwatch._model.turn import refusal_among
 from prefixwatch._policy.policy import Policy
 
@@ -27,8 +27,11 @@ def breaks_an_item_limit(policy: Policy, prompt: Prompt) -> bool:
     return refusal_among(policy.findings_on_items(prompt, compacting=False)) is not None
 
 
-def needs_verdict(policy: Policy, window: int | None, envelope: Envelope, ratio: Ratio, weight: int) -> bool:
-    """Whether a refusal could follow from what the store knows. `weight` may be an upper bound."""
+def needs_verdict(policy: Policy, window: int | None, ratio: Ratio, weight: int, *, follows_unseen: bool) -> bool:
+    """Whether a refusal could follow from what the store knows. `weight` may be an upper bound.
+
+    With `follows_unseen`, only the parent's record can say how large the prompt is.
+    """
     limits, rules = policy.limits, policy.rules
     if rules.shadow:
         return False
@@ -37,4 +40,4 @@ def needs_verdict(policy: Policy, window: int | None, envelope: Envelope, ratio:
     if window is None or limits.window_action != "refuse":
         return False
     # The provider enforces the model's own limit too, but only we enforce the operator's.
-    return bool(envelope.previous) or ratio.ceiling(weight, cautious=limits.window_tokens is not None) > window
+    return follows_unseen or (ratio.at_most(weight) if limits.window_tokens else ratio.generous(weight)) > window

@@ -81,7 +81,7 @@ def dollars(amount: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """One bust in ten thousand turns does not round up to perfection."""
+    """A share just below 1 is never shown as 100%, so that a rare bust stays visible."""
     if share is None:
         return UNKNOWN
     return f"{min(share, 0.999) if share < 1 else share:.1%}".replace(".0%", "%")

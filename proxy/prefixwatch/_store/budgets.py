@@ -21,7 +21,7 @@ class Budgets:
         ((spent, _),) = await self._backend.run(hold)
         return int(spent)
 
-    def settle(self, account: str, holder: str, amount: int) -> Awaitable[object]:
+    def charge(self, account: str, holder: str, amount: int) -> Awaitable[object]:
         """Put what was really spent in the place of any reservation."""
         return self._backend.run(op.Hold(key("b", account), holder.encode(), amount, 0, True, self._ttl))
 

@@ -28,7 +28,7 @@ encode = msgspec.msgpack.Encoder().encode
 class _StoredRecord(Struct, array_like=True):
     turn: Turn
     trace: Trace | None
-    whole_turn: Turn | None = None
+    full_turn: Turn | None = None
 
 
 class _StoredTurn(Struct, array_like=True):
@@ -36,7 +36,7 @@ class _StoredTurn(Struct, array_like=True):
 
     turn: Turn
     trace: msgspec.Raw
-    whole_turn: Turn | None = None
+    full_turn: Turn | None = None
 
 
 class _UnknownValue(Exception):
@@ -53,7 +53,7 @@ def encode_record(record: Record) -> bytes:
 
 def decode_record(encoded: bytes) -> Record:
     stored = decode(encoded, _StoredRecord)
-    return Record(stored.whole_turn or stored.turn, stored.trace)
+    return Record(stored.full_turn or stored.turn, stored.trace)
 
 
 def decode_turn(encoded: bytes) -> Turn:
@@ -61,7 +61,7 @@ def decode_turn(encoded: bytes) -> Turn:
         stored: _StoredTurn = _decoder(_StoredTurn).decode(encoded)
     except msgspec.ValidationError:
         return decode_record(encoded).turn
-    return stored.whole_turn or stored.turn
+    return stored.full_turn or stored.turn
 
 
 def decode(encoded: bytes, kind: type[T]) -> T:

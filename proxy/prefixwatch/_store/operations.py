@@ -118,7 +118,7 @@ class Backend(Protocol):
 
     @property
     def answers(self) -> int:
-        """A count that rises whenever the store answers. While it stands still, a waiting turn is kept by the store."""
+        """A count that rises whenever the store answers. While it does not rise, any delay is the store's."""
 
     async def open(self) -> None: ...
 

@@ -10,7 +10,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -107,7 +107,7 @@ class Rollups:
             turns, openings, self._turns = self._turns, list(self._unwritten), []
             unseen = list({(turn.agent, turn.release) for turn in turns} - self.first_seen.keys())
             with suppress(op.StoreAway):
-                await self._run([*openings, *self._conversation_writes(turns), *_release_writes(turns)])
+                await self._run(chain(openings, self._conversation_writes(turns), _release_writes(turns)))
                 del self._unwritten[: len(openings)]
                 found = await self._run(op.GetFields(key("r", *pair), [b"=first"]) for pair in unseen)
                 self.first_seen.update(
@@ -184,7 +184,10 @@ def _conversation(name: bytes, table: dict[bytes, bytes]) -> Conversation:
 
 
 def _details(openings: dict[bytes, bytes], reviews: list[bytes]) -> Details:
-    findings = (codec.decode(one, Finding) for one in reviews)
+    findings = []
+    for one in reviews:
+        with suppress(ValueError):  # a later release's rule
+            findings.append(codec.decode(one, Finding))
     layouts = [codec.decode(one, Layout) for one in openings.values()]
     return Details(layouts, list({finding.kind: finding for finding in findings}.values()))
 

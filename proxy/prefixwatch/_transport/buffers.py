@@ -17,8 +17,8 @@ class Buffers:
         self.network, self.health = network, health
 
 
-class Lease:
-    """One request's share of the buffers, from its first byte until it has been both sent on and judged."""
+class BufferLease:
+    """One request's share of the buffers, from its first byte until it has been both sent on and counted."""
 
     def __init__(self, buffers: Buffers) -> None:
         self._buffers, self._held, self._holders = buffers, 0, 1

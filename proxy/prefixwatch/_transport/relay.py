@@ -18,7 +18,7 @@ from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.exchange import Exchange, Refusal
 from prefixwatch._engine.intake import Overloaded, Request
 from prefixwatch._sinks.recording import Recorded, Recorder
-from prefixwatch._transport.buffers import Buffers, Lease
+from prefixwatch._transport.buffers import BufferLease, Buffers
 from prefixwatch._transport.upstream import Upstreams, end_to_end
 from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS
@@ -83,7 +83,7 @@ class Relay:
     async def _turn(
         self, request: web.BaseRequest, route: Route, target: str, headers: CIMultiDict[str], dialect: Dialect
     ) -> web.StreamResponse:
-        with closing(Lease(self._buffers)) as lease:
+        with closing(BufferLease(self._buffers)) as lease:
             try:
                 exchange, answer = await self._admit(request, route, target, headers, dialect, lease)
             except Overloaded:
@@ -111,7 +111,7 @@ class Relay:
         target: str,
         headers: CIMultiDict[str],
         dialect: Dialect,
-        lease: Lease,
+        lease: BufferLease,
     ) -> tuple[Exchange, SentOnce | Refusal]:
         """Only the value returned holds the body, so that it can be freed long before the reply ends."""
         body, unread = b"", None

@@ -13,7 +13,7 @@ from prefixwatch._wire.body import Body
 from prefixwatch._wire.phrases import fragment_kind
 from prefixwatch._wire.stretches import Stretch
 
-Known = tuple[Element, bytes]  # an element that was read before, and its packed form
+Remembered = tuple[Element, bytes]  # an element that was read before, and its packed form
 
 
 class New(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Part(Struct, frozen=True):
     stretch: Stretch
     field: str = ""
     start: int | None = None  # the index of the first of `elements`, when the field is a list
-    elements: Sequence[Known | New] = ()
+    elements: Sequence[Remembered | New] = ()
     key: int | None = None  # under which to remember the whole part
 
 
@@ -46,10 +46,23 @@ class Draft(Struct, frozen=True):
     extent: Extent
     work: int  # what finishing it takes, as if it were all bytes of new text
 
+    @property
+    def skips_a_turn(self) -> bool:
+        """Whether a reply follows a message that this replica has not read, and so answers a turn served elsewhere."""
+        unread = False
+        for element in [element for part in self.parts if part.section == "messages" for element in part.elements]:
+            new = isinstance(element, New)
+            said = element.blocks if isinstance(element, New) else element[0].items
+            by_model = bool(said) and said[0].role == "model"
+            if by_model and unread:
+                return True
+            unread = unread or (new and not by_model)
+        return False
+
 
 def extent_of(parts: Sequence[Part]) -> Extent:
     """Raises `OutOfBounds` for too many items."""
-    rows = []  # items, weight, and the largest item, result and fragment
+    rows: list[tuple[int, ...]] = []  # a count of items, then the fields of an extent
     for part in parts:
         for run in part.stretch.runs:
             one = run.columns
@@ -64,14 +77,9 @@ def extent_of(parts: Sequence[Part]) -> Extent:
     return Extent(sum(weights), max(sizes), max(results), max(fragments))
 
 
-def _row(kind: Kind, tokens: int, name: str) -> tuple[int, int, int, int, int]:
-    return (
-        1,
-        tokens + MESSAGE_TOKENS,
-        tokens,
-        tokens if kind == "result" else 0,
-        tokens if kind == "text" and name else 0,
-    )
+def _row(kind: Kind, tokens: int, name: str) -> tuple[int, ...]:
+    result, fragment = tokens if kind == "result" else 0, tokens if kind == "text" and name else 0
+    return 1, tokens + MESSAGE_TOKENS, tokens, result, fragment
 
 
 def _most_tokens(block: Block) -> int:

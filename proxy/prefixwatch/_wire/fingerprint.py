@@ -35,7 +35,7 @@ _JSON_SPACE = re.compile(r"\\[nrt]")
 
 
 class Fingerprinter:
-    def __init__(self, hasher: Hasher, memo_bytes: int = 4 << 20) -> None:
+    def __init__(self, hasher: Hasher, memo_bytes: int) -> None:
         self._hasher, self._hash = hasher, hasher.hash
         self._known: Memo[Item] = Memo(memo_bytes, lambda item: 500 + len(item.chunks) + len(item.sketch))
 
@@ -52,7 +52,7 @@ class Fingerprinter:
         """A block that returns in other bytes, as when its cache marker moves on, is not measured again."""
         fields = (block.kind, block.role, block.name, block.call_id, block.opaque, block.text)
         digest = self._hash(*map(utf8, fields))
-        key = int.from_bytes(digest) ^ hash((block.signature[:64], block.opaque_tokens))
+        key = int.from_bytes(digest) ^ hash((block.signature, block.opaque_tokens))
         return self._known.get(key) or self._known.put(key, self._measure(block, digest[:DIGEST_BYTES]))
 
     def _measure(self, block: Block, digest: bytes) -> Item:

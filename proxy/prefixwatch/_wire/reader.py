@@ -22,7 +22,7 @@ from prefixwatch._model.runs import Element, Run, pack, unpack
 from prefixwatch._text.strings import utf8
 from prefixwatch._wire.body import Body, blocks_of, unparsable
 from prefixwatch._wire.dialects.base import Dialect, Source
-from prefixwatch._wire.draft import Draft, Known, New, Part, extent_of
+from prefixwatch._wire.draft import Draft, New, Part, Remembered, extent_of
 from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.memo import Memo
 from prefixwatch._wire.stretches import Stretch, Stretches
@@ -33,11 +33,11 @@ _BYTES_OVERHEAD = 40  # of a bytes object
 
 
 class PromptReader:
-    def __init__(self, fingerprinter: Fingerprinter, memo_bytes: int = 48 << 20) -> None:
+    def __init__(self, fingerprinter: Fingerprinter, memo_bytes: int) -> None:
         self._fingerprinter = fingerprinter
         self._stretches: Memo[Stretch] = Memo(memo_bytes // 2, Stretch.footprint)
         self._packed: Memo[bytes] = Memo(memo_bytes // 2, lambda packed: _BYTES_OVERHEAD + len(packed))
-        # One for each way of reading bytes. They are secret, so that nobody can craft two messages with one hash.
+        # A hash seed for each dialect, field and kind of upstream. They are secret, so nobody can craft a collision.
         self._seeds: defaultdict[object, int] = defaultdict(lambda: secrets.randbits(63))
 
     def split(self, dialect: Dialect, text: bytes, path: str, *, hosted: bool) -> Body:
@@ -110,9 +110,9 @@ class PromptReader:
                 elements = self._elements(body, source, messages[places.start : places.stop], start)
                 yield Part("messages", stretch, field, start, elements, key)
 
-    def _elements(self, body: Body, source: Source, elements: Sequence[Raw], start: int) -> list[Known | New]:
+    def _elements(self, body: Body, source: Source, elements: Sequence[Raw], start: int) -> list[Remembered | New]:
         seed = self._seeds["element", body.dialect.name, source.field, body.hosted]
-        found: list[Known | New] = []
+        found: list[Remembered | New] = []
         for index, element in enumerate(elements, start):
             opens_head = not index and source.section != "messages"
             key = xxh3_128_intdigest(element, seed + opens_head)
@@ -145,7 +145,7 @@ class PromptReader:
             self._stretches.put(part.key, replace(part.stretch, runs=tuple(runs)))
         return tuple(runs)
 
-    def _count(self, new: New, section: Section) -> Known:
+    def _count(self, new: New, section: Section) -> Remembered:
         blocks, rendered = new.blocks, new.rendered
         items = self._fingerprinter.items(blocks, listed=section == "messages")
         marked = [(at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint]

@@ -42,7 +42,7 @@ class Cut(NamedTuple):
     stretch: Stretch  # its runs are those of the open stretch that these messages extend, if any
 
 
-def _count_settled(messages: Sequence[Raw]) -> int:
+def _count_stable(messages: Sequence[Raw]) -> int:
     """How many will come again as they are. The last may be a passing reminder, and a cache marker will move on."""
     last = max(0, len(messages) - 1)
     for at in range(max(0, len(messages) - _MARKED_MESSAGES), last):
@@ -78,7 +78,12 @@ class Stretches:
             else:
                 capacity *= _GROWTH
         last = get(self._hash(at, _OPEN_KEY_BYTES, index))
-        return [*found, last] if last and last.open_hash == self._hash(at, last.length, index) else found
+        if last and last.open_hash == self._hash(at, last.length, index) and self._starts_a_message(at + last.length):
+            found.append(last)
+        return found
+
+    def _starts_a_message(self, at: int) -> bool:
+        return not self._text[at : at + 1].tobytes().isspace()
 
     def cut(self, known: Sequence[Stretch], at: int, messages: Sequence[Raw]) -> Iterator[Cut]:
         """Divide the messages that follow the `known` stretches, and start at the byte `at`."""
@@ -89,8 +94,8 @@ class Stretches:
             else Stretch((), capacity=_capacity_after(at - first_at))
         )
         start, index = at - base.length, sum([one.messages for one in known]) - base.messages
-        first, capacity, settled = 0, base.capacity, _count_settled(messages)
-        for number in range(settled):
+        first, capacity, stable = 0, base.capacity, _count_stable(messages)
+        for number in range(stable):
             separator = _SEPARATOR.match(self._text, at + len(messages[number]))
             assert separator
             if at > start and separator.end() >= start + capacity:
@@ -104,8 +109,8 @@ class Stretches:
         length = at - start
         if length >= _OPEN_KEY_BYTES:
             grown = Stretch(
-                base.runs, base.messages + settled - first, length, capacity, self._hash(start, length, index)
+                base.runs, base.messages + stable - first, length, capacity, self._hash(start, length, index)
             )
-            yield Cut(range(first, settled), self._hash(start, _OPEN_KEY_BYTES, index), grown)
-            first = settled
+            yield Cut(range(first, stable), self._hash(start, _OPEN_KEY_BYTES, index), grown)
+            first = stable
         yield Cut(range(first, len(messages)), None, Stretch(()))

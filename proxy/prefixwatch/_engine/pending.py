@@ -18,7 +18,7 @@ from prefixwatch._store.turns import Announcement
 _DUPLICATES_KEPT = 16
 
 
-class Filing(Struct, frozen=True):
+class PendingRecord(Struct, frozen=True):
     """It holds neither the body nor the prompt, since it is kept for as long as the reply streams."""
 
     trace: Trace
@@ -29,12 +29,12 @@ class Filing(Struct, frozen=True):
     about: str | None  # for a side request, the turn whose history it quotes
     reply_is_stored: bool  # by the provider, so that a later request may name it
 
-    def having_displaced(self, address: str | None, match: Match) -> "Filing":
+    def having_displaced(self, address: str | None, match: Match) -> "PendingRecord":
         """With a turn that had the same prompt, and that the match had not seen, among the duplicates."""
         if not address or self.caller.thread or any(one.turn.address == address for one in match.same_prompt):
             return self
         duplicates = [*self.trace.duplicates, address][-_DUPLICATES_KEPT:]
-        return replace(self, trace=replace(self.trace, duplicates=duplicates, common=True))
+        return replace(self, trace=replace(self.trace, duplicates=duplicates))
 
     def index(self, trace: Trace, reply: Reply, *, failed: bool) -> dict[bytes, str]:
         """The keys that the turn gains with its reply, each with the address that it leads to."""
@@ -47,7 +47,7 @@ class Filing(Struct, frozen=True):
         return dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
 
 
-def filing_of(match: Match, assessment: Assessment, progress: Progress) -> Filing:
+def pending_record(match: Match, assessment: Assessment, progress: Progress) -> PendingRecord:
     query, size, streaks, parent = match.query, assessment.size, assessment.streaks, match.parent
     caller, prompt = query.caller, query.prompt
     trace = Trace(
@@ -70,7 +70,6 @@ def filing_of(match: Match, assessment: Assessment, progress: Progress) -> Filin
         duplicates=match.waiting_duplicates[-_DUPLICATES_KEPT:],
         in_flight=True,
         account="" if progress.account == progress.family else progress.account,
-        common=match.is_common,
     )
     base = parent.turn.address if parent and match.continues else ""
     announcement = Announcement(
@@ -80,4 +79,4 @@ def filing_of(match: Match, assessment: Assessment, progress: Progress) -> Filin
         claims=base if match.is_first_child else None,
     )
     thread_keys = matchers.thread_keys(caller, prompt)
-    return Filing(trace, announcement, caller, query.ending, thread_keys, match.about, prompt.envelope.stored)
+    return PendingRecord(trace, announcement, caller, query.ending, thread_keys, match.about, prompt.envelope.stored)
