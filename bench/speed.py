@@ -88,7 +88,7 @@ async def _compare(http: aiohttp.ClientSession, lab: Lab, litellm: str | None, l
 async def histories(http: aiohttp.ClientSession, lab: Lab) -> None:
     """The CPU of an append, as conversations grow in number and in length."""
     upstream, rows = lab.upstream(), []
-    for live, turns in ((10, 150), (300, 150), (1000, 150), (1, 20_000)):
+    for live, turns in ((10, 150), (300, 150), (600, 150), (800, 150), (1000, 150), (1, 20_000)):
         target = lab.prefixwatch(upstream, lab.redis())
         conversations = [Conversation(0, growth_chars=60 if live == 1 else 400) for _ in range(live)]
         for conversation in conversations:

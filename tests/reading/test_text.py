@@ -1,10 +1,14 @@
 """Token counts, volatile values and memos."""
 
+import base64
 import hashlib
 import inspect
 import lzma
 
 import pytest
+import tiktoken
+from hypothesis import given
+from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
 from prefixwatch._text.tokens import PATTERN, VOCABULARY, count_tokens, encoding
@@ -12,11 +16,26 @@ from prefixwatch._text.volatile import masked
 from prefixwatch._wire.memo import Memo
 
 
+@pytest.fixture(scope="module")
+def official():
+    rows = map(bytes.split, lzma.decompress(VOCABULARY.read_bytes()).splitlines())
+    with pytest.MonkeyPatch.context() as patch:
+        ranks = {base64.b64decode(token): int(rank) for token, rank in rows}
+        patch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: ranks)
+        return tiktoken.Encoding(**openai_public.o200k_base())
+
+
 def test_the_shipped_vocabulary_and_pattern_are_tiktokens_own(monkeypatch):
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda _, expected_hash: expected_hash)
     official = openai_public.o200k_base()
     assert official["mergeable_ranks"] == hashlib.sha256(lzma.decompress(VOCABULARY.read_bytes())).hexdigest()
-    assert official["pat_str"] == PATTERN
+    pieces, look_ahead, rest = official["pat_str"].partition(r"|\s+(?!\S)")
+    assert f"(?>{pieces}){look_ahead}{rest}" == PATTERN
+
+
+@given(st.text() | st.text(" \t\r\n/aA1'.é世"))
+def test_the_grouped_pattern_counts_as_the_official_one_does(official, text):
+    assert count_tokens(text) == len(official.encode_ordinary(text))
 
 
 def test_counting_in_slices_gives_the_count_of_the_whole():

@@ -21,7 +21,7 @@ class CacheState(Struct, frozen=True, array_like=True):
     broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed
 
 
-class Trace(Struct, frozen=True, array_like=True):
+class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     prompt: bytes  # one digest of all its items
     length: int  # in items
     replies: int  # how many of the model's replies it held

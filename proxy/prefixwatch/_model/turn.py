@@ -128,7 +128,7 @@ class Opening(Struct, frozen=True, array_like=True):
     change: Change | None = None  # the volatile value, once it has differed several times in a row
 
 
-class Turn(Struct, frozen=True, array_like=True):
+class Turn(Struct, frozen=True, array_like=True, omit_defaults=True):
     id: str
     time: float
     agent: str

@@ -70,9 +70,12 @@ class Turns:
             displaced = (await self._backend.run(*writes))[-1]
             return Receipt(displaced and displaced.decode())
         table, name = _key_of(parent), parent.encode()
-        writes += [op.Claim(table, _CARRIED_ON + name, address), op.GetFields(table, [name])]
+        conversation, _, suffix = announcement.address.partition("-")
+        own = bytes.fromhex(suffix)  # a child is in its parent's conversation, so this is enough to name it
+        writes += [op.Claim(table, _CARRIED_ON + name, own), op.GetFields(table, [name])]
         *_, displaced, holder, (stored,) = await self._backend.run(*writes)
-        return Receipt(displaced and displaced.decode(), None if holder == address else holder.decode(), not stored)
+        rival = None if holder == own else f"{conversation}-{holder.hex()}" if holder else ""
+        return Receipt(displaced and displaced.decode(), rival, parent_gone=not stored)
 
     def withdraw(self, announcement: Announcement, receipt: Receipt, *, restore: bool = False) -> Awaitable[object]:
         """Take an announcement back. With `restore`, the index names the displaced turn again."""
