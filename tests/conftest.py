@@ -11,6 +11,7 @@ from tests.support.delivery import Engine
 from tests.support.provider import Provider
 from tests.support.proxies import Proxies
 from tests.support.servers import RedisServer
+from tests.support.site import PATIENT_STORE, Site
 from tests.support.wires import WIRES
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
@@ -88,3 +89,8 @@ async def client():
     options = {"skip_auto_headers": unsent, "auto_decompress": False, "cookie_jar": aiohttp.DummyCookieJar()}
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **options) as session:
         yield session
+
+
+@pytest.fixture
+async def site(provider, start_proxy):
+    return Site(provider, await start_proxy(store=PATIENT_STORE))

@@ -6,6 +6,7 @@ from prefixwatch._cache.sizes import Ratio
 from prefixwatch._lineage import matchers
 from prefixwatch._store.keys import key
 from prefixwatch._store.turns import Turns
+from prefixwatch._wire.stream import ReplyReader
 from prefixwatch._wire.tap import Tap
 from tests.support.agent import Agent, picked, prose, rules_of
 from tests.support.delivery import until
@@ -17,7 +18,7 @@ STAGES = {
     "matching": (matchers, "link_to"),
     "filing": (matchers, "thread_keys"),
     "announcing": (Turns, "announce"),
-    "reading the reply": (Tap, "feed"),
+    "reading the reply": (ReplyReader, "feed"),
     "ending the reply": (Tap, "close"),
     "indexing the reply": (matchers, "keys_to_file"),
     "storing": (Turns, "complete"),

@@ -78,6 +78,13 @@ async def test_a_chunked_body_of_megabytes_goes_through(start_proxy, provider, c
     assert provider.received[0].body == body
 
 
+@BOTH_KINDS
+async def test_a_client_that_waits_to_be_asked_for_its_body_is_asked(start_proxy, provider, client, path):
+    reply = await client.post((await start_proxy()).url + path, data=BODY, expect100=True)
+    assert reply.status == 200
+    assert [(one.body, one.headers.get("Expect")) for one in provider.received] == [(BODY, None)]
+
+
 async def test_each_chunk_is_relayed_before_the_next_is_written(start_proxy, provider, client):
     stream, seen = CHAT.stream(Said("世界"), Usage(9)), threading.Semaphore(0)
     pieces = [stream[start : start + 61] for start in range(0, len(stream), 61)]

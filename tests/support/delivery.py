@@ -45,8 +45,7 @@ class Engine:
 
     async def end(self, exchange, sent):
         if not exchange.progress.refusal:
-            exchange.reply_began(sent.status, {"content-type": sent.content_type})
-            exchange.feed(sent.reply)
+            exchange.reply_began(sent.status, {"content-type": sent.content_type}).feed(sent.reply)
         await exchange.finish()
         await self.engine.idle()
         return turn_json(exchange.progress.turn())

@@ -93,7 +93,7 @@ class Admin:
 
     def _admit(self, request: web.Request) -> None:
         token, local = self._config.admin_token, is_loopback(self._config.admin.host)
-        # A page elsewhere can point its own name at 127.0.0.1, and so read what answers here.
+        # This guards against DNS rebinding, by which another site points its own name at 127.0.0.1.
         if local and not _names_loopback(request.host):
             raise web.HTTPForbidden(text="The admin port answers only to localhost and loopback addresses.")
         if request.path in _OPEN_PATHS or (local and not token):
@@ -146,7 +146,7 @@ class Admin:
 
         def shown() -> web.Response:
             summary = ConversationRow(turns[-1], totals_of(turns), turns[0].id).json()
-            # Encoded one by one, as a single call would keep the interpreter from the relay until it was done.
+            # Turns are encoded one by one, because a single call would hold the GIL and stall the relay.
             return _json(summary | {"turns": [msgspec.Raw(msgspec.json.encode(turn_json(turn))) for turn in turns]})
 
         return await asyncio.to_thread(shown)

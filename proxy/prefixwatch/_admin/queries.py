@@ -84,7 +84,7 @@ def added_up(parts: Iterable[Totals]) -> Totals:
 
 
 def _grouped(releases: list[Release]) -> list[tuple[Totals, list[_Occurrence]]]:
-    """Dearest first, then refusals. A clock that busts turns also spoils openings, and is still one problem."""
+    """Costliest first, then refusals. A clock that busts turns also spoils openings, and is still one problem."""
     groups: defaultdict[tuple[str, Problem], list[_Occurrence]] = defaultdict(list)
     for release in sorted(releases, key=lambda one: -one.last_seen):
         for problem, tally in sorted(release.problems.items()):
@@ -174,7 +174,7 @@ class Queries:
         return await asyncio.to_thread(lambda: [row(*pair) for pair in pairs])
 
     async def problems(self, releases: list[Release]) -> list[ProblemRow]:
-        """Dearest first. A problem leaves the list when its latest turn expires."""
+        """Costliest first. A problem leaves the list when its latest turn expires."""
         groups = (await asyncio.to_thread(_grouped, releases))[: 4 * _PROBLEMS]
         wanted = [one.tally.example for _, group in groups for one in group[:_EXAMPLES_TRIED]]
         stored = {turn.address: turn for turn in await self._turns(wanted) if turn}
@@ -189,7 +189,7 @@ class Queries:
         return excerpts(await self._store.texts.of(revision.old), await self._store.texts.of(revision.new))
 
     async def _turns(self, addresses: list[str]) -> list[Turn | None]:
-        """A few at a time, so that the relay gets its turn in between."""
+        """Read in batches, so that the event loop can serve the relay in between."""
         turns = []
         for start in range(0, len(addresses), _TURNS_AT_ONCE):
             turns += await self._store.turns.at(addresses[start : start + _TURNS_AT_ONCE])

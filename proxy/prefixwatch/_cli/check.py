@@ -21,7 +21,7 @@ from prefixwatch._sinks.recording import DamagedRecording, read_recording
 from prefixwatch._text.excerpt import excerpts
 from prefixwatch._wire.dialects import dialect_of
 
-_MEMORY_BYTES = 2 << 30  # a parent evicted in mid-file would be a bust missed
+_MEMORY_BYTES = 2 << 30  # large, because evicting a parent in mid-file would hide a bust
 
 
 def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None, *, as_json: bool) -> int:

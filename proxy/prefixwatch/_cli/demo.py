@@ -72,7 +72,7 @@ def _verdicts(turns: list[Turn]) -> Text:
 
 
 def _explanation(turns: list[Turn]) -> Iterator[Text]:
-    """Of the first turn that did anything but carry on."""
+    """Describe the first refusal, bust or compaction among these turns."""
     for turn in turns:
         if refusal := turn.refusal:
             yield Text(f"{refusal.path} is {number(refusal.tokens)} tokens, and the limit is {number(refusal.limit)}")

@@ -37,7 +37,7 @@ def run_to_end(command: Coroutine[Any, Any, int]) -> int:
 def tune_for_serving() -> None:
     sys.setswitchinterval(0.0005)  # how long a worker thread may keep the event loop waiting, each time it wakes
     gc.freeze()  # the vocabulary and the price list never die, and need not be walked by each full collection
-    gc.set_threshold(20_000)  # a turn makes thousands of objects, and nearly all die with it uncollected
+    gc.set_threshold(20_000)  # a turn makes thousands of objects, nearly all freed without the collector
     if sys.platform != "win32":
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each stream takes two sockets
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)

@@ -14,6 +14,7 @@ from functools import partial
 from prefixwatch._engine.assess import Assessment, assess, scale_of, size_of
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
+from prefixwatch._engine.families import family_of
 from prefixwatch._engine.intake import Lease, Reading
 from prefixwatch._engine.pending import pending_record
 from prefixwatch._engine.services import Services
@@ -69,8 +70,8 @@ class Driver:
     async def _place(self, query: Query, config: TurnConfig) -> Match:
         """Match, assess, limit and announce the turn. If the announcement shows that it was overtaken, start again."""
         matching, progress = self._services.matching, self._state.progress
-        await matching.catch_up(query, progress.time)
-        family = await matching.family_of(self._caller, progress.client)
+        await self._services.overdue.wait_for_possible_parents(query, progress.time)
+        family = await family_of(progress.client, self._caller, self._store.budgets)
         match = matching.from_memory(query) or await self._from_store(query, ())
         nominees: list[str] = []
         for rematches_left in range(_REMATCHES, -2, -1):
@@ -80,7 +81,8 @@ class Driver:
             if receipt is None or rematches_left < 0 or not was_overtaken(match, receipt, nominees):
                 break
             await self._write(self._writer.withdraw(restore=False))
-            nominees += filter(None, (receipt.displaced, receipt.rival))
+            # The displaced turn may withdraw too, and the index then has no trail to the parent's first child.
+            nominees += filter(None, (receipt.displaced, receipt.rival, match.parent and match.parent.first_child))
             match = await self._from_store(query, nominees) if rematches_left else match.as_later_child()
         return match
 

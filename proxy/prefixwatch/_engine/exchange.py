@@ -171,17 +171,11 @@ class Exchange:
             content_type, body = (self._tap.content_type, bytes(self._tap.body)) if self._tap else ("", b"")
             self._receiver(turn.status, content_type, body)
 
-    def reply_began(self, status: int, headers: Mapping[str, str]) -> None:
+    def reply_began(self, status: int, headers: Mapping[str, str]) -> Tap:
+        """Returns where to feed a copy of the reply's body, until `finish` is called."""
         self._state.update(status=status)
-        self._tap = Tap(self.dialect, headers, keep_body=self._receiver is not None)
-
-    def feed(self, chunk: bytes) -> bool:
-        """Read a copy of the reply. Returns whether this chunk completes its last event. Never raises."""
-        try:
-            return self._tap is not None and not self._state.replied.reached and self._tap.feed(chunk)
-        except Exception:
-            self._state.fault()
-            return False
+        self._tap = Tap(self.dialect, headers, self._state.fault, keep_body=self._receiver is not None)
+        return self._tap
 
     async def finish(self) -> None:
         """Wait until the turn is stored, since the client may send its next request to another replica at once."""
@@ -204,4 +198,4 @@ class Exchange:
     def _note_if_overdue(self) -> None:
         """Without an id, all of a caller's conversations would wait for this turn, so it must be nearly done."""
         if self._task and not self._state.stored.reached and (self._caller.thread or self._state.counted):
-            self._services.matching.expect(self._caller, self.progress.time, self._task)
+            self._services.overdue.add(self._caller, self.progress.time, self._task)

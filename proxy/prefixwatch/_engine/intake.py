@@ -19,6 +19,7 @@ from prefixwatch._wire.draft import Draft
 from prefixwatch._wire.reader import PromptReader
 from prefixwatch._wire.splice import Truncator
 
+_PARSE_WORK = 100  # parsing a short message takes as long as counting this many bytes
 _SPLIT_SPEED = 32  # splitting a body is this many times faster than counting it
 
 
@@ -100,6 +101,6 @@ class Intake:
             len(text) / _SPLIT_SPEED, lambda: self._reader.split(dialect, text, request.path, hosted=hosted)
         )
         config = self._catalog.config_for(route, dialect.profile, body.envelope.model, agent)
-        unknown = (len(text) - body.rest_at) / COPY_SPEED + 100 * len(body.elements(dialect.sources[-1].field))
+        unknown = (len(text) - body.rest_at) / COPY_SPEED + _PARSE_WORK * len(body.elements(dialect.sources[-1].field))
         draft = await workers.run(unknown, lambda: self._reader.draft(body, tuple(config.profile.settings)))
         return Reading(text, config, draft)

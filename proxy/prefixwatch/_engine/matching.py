@@ -1,8 +1,6 @@
 """The second stage: finding a request's parent, by answering the resolver's questions from the store."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -13,20 +11,16 @@ from prefixwatch._lineage.match import Asking, Find, Load, Match, Need
 from prefixwatch._lineage.query import Caller, Query
 from prefixwatch._lineage.replies import long_text_of
 from prefixwatch._lineage.resolver import resolve, resolve_as_append
-from prefixwatch._model.client import Client
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.trace import Earlier, Trace
 from prefixwatch._model.turn import Turn
 from prefixwatch._store.layouts import rebuild
-from prefixwatch._store.operations import StoreAway
 from prefixwatch._store.store import Store
-from prefixwatch._text.strings import utf8
 
 _LATEST_TURNS = 2048
 _LATEST_REPLIES = 8192
-_OVERDUE_SECONDS = 1.0
-_DELTA_WORK = 160
-_REPLY_PAUSES = (0.005, 0.02, 0.075)  # seconds
+_DELTA_WORK = 160  # applying one stored difference takes as long as counting this many bytes
+_REPLY_PAUSES = (0.005, 0.02, 0.075)  # seconds between looks at a parent whose reply is not stored yet
 
 
 class Matching:
@@ -34,7 +28,6 @@ class Matching:
         self._store = store
         self._latest: Recent[bytes, Earlier] = Recent(_LATEST_TURNS)
         self._replies: Recent[bytes, None] = Recent(_LATEST_REPLIES)
-        self._overdue: dict[bytes, dict[asyncio.Task[None], float]] = {}  # by caller: when each arrived
 
     def remember(self, caller: Caller, turn: Turn, trace: Trace) -> Trace:
         """Keep a turn that this replica has just completed, since the next request will probably append to it.
@@ -46,43 +39,6 @@ class Matching:
             self._replies.put(caller.scope + text, None)
         self._latest.put(caller.scope + caller.thread + trace.prompt, Earlier(turn, trace, carried_on=False))
         return trace
-
-    def expect(self, caller: Caller, arrived: float, task: asyncio.Task[None]) -> None:
-        """Note a turn whose client has moved on before it was stored. The caller's next turn may be its child."""
-        whose = caller.scope + caller.thread
-        overdue = self._overdue.setdefault(whose, {})
-
-        def forget(_: object) -> None:
-            del overdue[task]
-            if not overdue:
-                del self._overdue[whose]
-
-        if task not in overdue:
-            overdue[task] = arrived
-            task.add_done_callback(forget)
-
-    async def catch_up(self, query: Query, arrived: float) -> None:
-        """Wait for those of the caller's earlier turns that are overdue, if the request may carry one of them on."""
-        overdue = self._overdue.get(query.caller.scope + query.caller.thread)
-        earlier = [task for task, time in overdue.items() if time < arrived] if overdue else ()
-        if earlier and (query.caller.thread or query.reply_count or query.prompt.envelope.previous):
-            await asyncio.wait(earlier, timeout=_OVERDUE_SECONDS)
-
-    async def family_of(self, caller: Caller, client: Client) -> str:
-        """The family that the client's ids put the request in, or "" if it sends none."""
-
-        def digest(session: str) -> str:
-            return caller.key(b"family", utf8(session))[:6].hex()
-
-        if not (client.session or client.parent_session):
-            return ""
-        family = digest(client.parent_session or client.session)
-        with suppress(StoreAway):  # the look-ups that follow will tell
-            if client.parent_session:
-                family = await self._store.budgets.family_of(family)
-            if client.own_session not in ("", client.parent_session or client.session):
-                await self._store.budgets.join(digest(client.own_session), family)
-        return family
 
     def from_memory(self, query: Query) -> Match | None:
         """An append to a turn that this replica completed. Announcing it shows whether the store agrees."""

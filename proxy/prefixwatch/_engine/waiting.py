@@ -7,7 +7,7 @@ from prefixwatch._engine.workers import Workers
 from prefixwatch._store.operations import Backend
 
 _TICK_SECONDS = 0.01
-_LONGEST_HOLD_SECONDS = 1.0  # for which a reply is held back, even when the delay is all our own
+_LONGEST_HOLD_SECONDS = 1.0  # a reply is not held back for longer, even when the delay is all our own
 
 
 class Milestone:
@@ -41,7 +41,7 @@ class Allowance:
     """One turn's `store.wait_ms`. It is None for the embedded store, which cannot be slow.
 
     Only the store's own time is charged. The wait is cut into ticks, and a tick is charged with the part of it in which
-    this process sat idle. A busy event loop, a worker thread or a pause of the whole process then costs next to none.
+    this process sat idle. A busy event loop, a worker thread or a pause of the whole process then hardly counts.
     """
 
     def __init__(self, seconds: float | None, backend: Backend, workers: Workers) -> None:

@@ -23,14 +23,14 @@ def compared(link: Link, old: Layout, query: Query) -> Link:
     # A stock answer can also end a longer history that has nothing else in common with the turn's.
     other_history = not kept and new.columns.count_replies(link.depth) > trace.replies
     # Where the turn's reply was never seen, the earlier ones are all that there is to go by, however short.
-    telling_replies = not trace.reply or any(map(is_distinctive, replies))
+    distinctive = not trace.reply or any(map(is_distinctive, replies))
     substantial = original or trace.thread or sum(item.chars for item in (*kept, *trace.reply)) >= _GREETING_CHARS
     everything = len(kept) == len(history)
     found = those(
         {
             E.ORIGINAL_REPLY: original,
             E.IN_PLACE: answers and not other_history,
-            E.EARLIER_REPLIES: telling_replies and all(item.masked in held for item in replies),
+            E.EARLIER_REPLIES: distinctive and all(item.masked in held for item in replies),
             E.MOST_HISTORY: (substantial and 2 * len(kept) >= len(history)) or (everything and not trace.reply),
             E.ALL_HISTORY: messages == [item.masked for item in history],
         }

@@ -70,7 +70,7 @@ def _by_content(query: Query, found: list[Earlier]) -> Asking[Match]:
     match = _carried_on(query, link, old)
     if old is None or any(one.section == "messages" for one in match.breaks):
         quoted, quoting = yield from _quotations(query)
-        # What became of an earlier turn's history was judged when its child came.
+        # The window that is replaced ends with the parent or a later turn. Earlier ones have been carried on since.
         later = [one for one in (*quoted, *_under_id(query, found)) if one.turn.time > link.earlier.turn.time]
         if compaction := (yield from _compaction(query, [link.earlier, *later], quoting, match.account)):
             return compaction
@@ -91,7 +91,7 @@ def _by_reply_id(query: Query, nominees: Sequence[str]) -> Asking[Match]:
     if old is None:
         return Match(query, "unknown", notes=["unseen_turns"], account=parent.account)
     query = Query(query.prompt.continuing(old, parent.trace.reply, "/previous_response_id"), caller)
-    # A request that leaves its instructions out has lost them, and is no side request.
+    # Instructions are not inherited. A request that leaves them out has lost them by mistake, and is no side request.
     if parent.trace.whole and query.prompt.has("instructions") and not same_agent(old, query.prompt):
         return Match(query, "new", about=parent.turn.address)
     if parent.carried_on:
@@ -181,7 +181,7 @@ def _carried_on(query: Query, link: Link, old: Layout | None = None) -> Match:
 
 def _without_parent(query: Query, found: list[Earlier], about: Earlier | None) -> Asking[Match]:
     quoted, quoting = yield from _quotations(query)
-    # A side request resembles the last one of its kind, which was a single turn and had no window to replace.
+    # A second request for a summary resembles the first, but that was a single turn, with no window to replace.
     windows = [one for one in (*quoted, *_under_id(query, found)) if one.turn.parent or not about]
     if compaction := (yield from _compaction(query, windows, quoting, None)):
         return compaction

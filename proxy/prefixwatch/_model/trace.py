@@ -57,6 +57,7 @@ class Earlier(NamedTuple):
     turn: Turn
     trace: Trace
     carried_on: bool  # by a turn of the same conversation
+    first_child: str = ""  # the address of that turn, where the store knows it
 
     @property
     def account(self) -> str:

@@ -112,7 +112,7 @@ def by_cost(totals: Totals) -> tuple[int, int, int]:
 
 
 def figures(totals: Totals) -> dict[str, Any]:
-    """Stability is the share of the turns that carry another on which leave its prefix intact."""
+    """Stability is the share of appends, forks, retries and busts that are not busts."""
     carried = totals["append"] + totals["fork"] + totals["retry"] + totals["bust"]
     judged = totals["turns"] > totals["unknown"]
     return {

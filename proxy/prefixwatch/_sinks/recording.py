@@ -19,7 +19,7 @@ from prefixwatch._config import SetupError
 from prefixwatch._sinks.lines import LineFile, LineStream
 from prefixwatch._sinks.outlet import Outlet
 from prefixwatch._sinks.redaction import credentials_among, redacted, without_credentials
-from prefixwatch._wire.clients import TELLING_HEADERS
+from prefixwatch._wire.clients import RELEVANT_HEADERS
 from prefixwatch._wire.values import obj, string
 
 if sys.version_info >= (3, 14):
@@ -86,7 +86,7 @@ def _line(exchange: Recorded) -> bytes:
         "method": exchange.method,
         "path": f"{path}?{harmless}" if harmless else path,
         "upstream": exchange.upstream,
-        "headers": {name: value for name, value in exchange.headers.items() if name in TELLING_HEADERS},
+        "headers": {name: value for name, value in exchange.headers.items() if name in RELEVANT_HEADERS},
     }
     body, secrets = without_credentials(exchange.body)
     secrets += credentials_among([*exchange.headers.items(), *parse_qsl(query)])
@@ -162,7 +162,7 @@ def _exchange(line: str) -> Recorded:
         {
             name.lower(): string(value)
             for name, value in obj(fields.get("headers")).items()
-            if name.lower() in TELLING_HEADERS
+            if name.lower() in RELEVANT_HEADERS
         },
         _as_bytes(fields.get("body")),
         status and int(status),

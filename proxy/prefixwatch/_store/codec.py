@@ -1,8 +1,8 @@
 """The stored form of values, which replicas of different releases share during a rolling deploy.
 
-Reading is tolerant: a field or an enumeration's value that only a later release knows is passed over. Release 0.1 is
-not, so a turn that has such a value is stored twice in its record: as 0.1 can read it, and whole, where 0.1 does not
-look.
+Reading is tolerant: a field or an enumeration's value that only a later release knows is passed over. The first
+release fails on such a value, so a turn that has one is stored twice in its record: as that release can read it, and in
+full, where it does not look.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from prefixwatch._model.turn import Turn
 
 T = TypeVar("T")
 
-RULES_SINCE_RELEASE_0_1 = frozenset({"unchecked_budget"})
+NEWER_RULES = frozenset({"unchecked_budget"})  # those that the first release does not know
 # What stands in for an unknown value in a field that has no default.
 _SUBSTITUTES = {"kind": "other", "role": "user", "hint": "", "cause": "edited"}
 
@@ -45,7 +45,7 @@ class _UnknownValue(Exception):
 
 def encode_record(record: Record) -> bytes:
     turn = record.turn
-    findings = [one for one in turn.findings if one.rule not in RULES_SINCE_RELEASE_0_1]
+    findings = [one for one in turn.findings if one.rule not in NEWER_RULES]
     if turn.id == turn.address and len(findings) == len(turn.findings):
         return encode((turn, record.trace))
     return encode((replace(turn, id=turn.address, findings=findings), record.trace, turn))

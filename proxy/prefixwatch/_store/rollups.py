@@ -193,8 +193,8 @@ def _details(openings: dict[bytes, bytes], reviews: list[bytes]) -> Details:
 
 
 # In a release's table, "turns" is a total, "bust tools added/turns" a problem's total, and "=last" a plain value.
-# Release 0.1 fails on a problem that it does not know, and passes over plain values. So the totals of newer problems
-# are named like those: "=+rule unchecked_budget warned/turns".
+# The first release fails on a problem that it does not know, and passes over plain values. So the totals of newer
+# problems are named like those: "=+rule unchecked_budget warned/turns".
 _NEWER = "=+"
 
 
@@ -210,7 +210,7 @@ def _release_writes(turns: list[Turn]) -> Iterable[op.Operation]:
             count(turn, totals)
             for problem, loss in problems_of(turn):
                 label = " ".join(problem)
-                added = problems[_NEWER + label if problem.subject in codec.RULES_SINCE_RELEASE_0_1 else label]
+                added = problems[_NEWER + label if problem.subject in codec.NEWER_RULES else label]
                 added["turns"] += 1
                 count_loss(loss, added)
                 values[f"={label}".encode()] = turn.address.encode()

@@ -58,7 +58,8 @@ class Turns:
         for fields in await self._backend.run(*[op.GetFields(table, names) for table, names in wanted.items()]):
             for encoded, mark in zip(fields[::2], fields[1::2], strict=True):
                 if encoded and (record := codec.decode_record(encoded)).trace:
-                    found.append(Earlier(record.turn, record.trace, mark is not None))
+                    child = _child(record.turn.address, mark)
+                    found.append(Earlier(record.turn, record.trace, mark is not None, child))
         return found
 
     async def announce(self, record: Record, announcement: Announcement) -> Receipt:
@@ -70,11 +71,10 @@ class Turns:
             displaced = (await self._backend.run(*writes))[-1]
             return Receipt(displaced and displaced.decode())
         table, name = _key_of(parent), parent.encode()
-        conversation, _, suffix = announcement.address.partition("-")
-        own = bytes.fromhex(suffix)  # a child is in its parent's conversation, so this is enough to name it
+        own = bytes.fromhex(announcement.address.partition("-")[2])
         writes += [op.Claim(table, _CARRIED_ON + name, own), op.GetFields(table, [name])]
         *_, displaced, holder, (stored,) = await self._backend.run(*writes)
-        rival = None if holder == own else f"{conversation}-{holder.hex()}" if holder else ""
+        rival = None if holder == own else _child(parent, holder)
         return Receipt(displaced and displaced.decode(), rival, parent_gone=not stored)
 
     def withdraw(self, announcement: Announcement, receipt: Receipt, *, restore: bool = False) -> Awaitable[object]:
@@ -125,3 +125,8 @@ class Turns:
 
 def _key_of(address: str) -> bytes:
     return key("t", conversation_of(address))
+
+
+def _child(parent: str, mark: bytes | None) -> str:
+    """A child is in its parent's conversation, so the mark on the parent holds only the rest of its address."""
+    return f"{conversation_of(parent)}-{mark.hex()}" if mark else ""

@@ -24,6 +24,7 @@ from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS
 from prefixwatch._wire.dialects import DIALECTS, dialect_of
 from prefixwatch._wire.dialects.base import Dialect
+from prefixwatch._wire.tap import Tap
 
 _NOT_FORWARDED = ("host", "expect", *OWN_HEADERS)
 _UPSTREAM_FAILURES = (aiohttp.ClientError, TimeoutError)
@@ -162,8 +163,9 @@ class Relay:
     ) -> web.StreamResponse:
         async with upstream:  # leaving this block early closes the upstream call
             headers, arrived = end_to_end(upstream.headers), upstream.content.is_eof()
+            tap = None
             if exchange:
-                exchange.reply_began(upstream.status, upstream.headers)
+                tap = exchange.reply_began(upstream.status, upstream.headers)
                 headers.update(await exchange.headers())
             response = RelayedResponse(upstream, headers, arrived=arrived)
             # A reply of unknown length can end only with its connection in HTTP/1.0.
@@ -172,7 +174,7 @@ class Relay:
             await response.prepare(request)
             held_back = partial(is_client_slow, request)
             with nullcontext() if arrived else self._upstreams.ending_on_silence(upstream, held_back):
-                whole = await self._pump(upstream.content, response, exchange)
+                whole = await self._pump(upstream.content, response, exchange, tap)
             if not whole:
                 if exchange:
                     await exchange.finish()
@@ -181,7 +183,9 @@ class Relay:
             return response
 
     @staticmethod
-    async def _pump(source: aiohttp.StreamReader, response: web.StreamResponse, exchange: Exchange | None) -> bool:
+    async def _pump(
+        source: aiohttp.StreamReader, response: web.StreamResponse, exchange: Exchange | None, tap: Tap | None
+    ) -> bool:
         """Returns whether the upstream's reply came to its proper end."""
         whole = True
         while True:
@@ -192,7 +196,8 @@ class Relay:
             if not chunk:
                 return whole
             # A client may send its next request to another replica the instant that it has the last event.
-            if exchange and (exchange.feed(chunk) or source.at_eof()):
+            if exchange and tap and (tap.feed(chunk) or source.at_eof()):
+                tap = None
                 await exchange.finish()
             await response.write(chunk)
 

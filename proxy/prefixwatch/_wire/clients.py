@@ -35,7 +35,7 @@ _COMPACTING = {
 }
 
 # Every header that bears on a verdict. A recording keeps these and no others, so it cannot hold a credential.
-TELLING_HEADERS = frozenset(
+RELEVANT_HEADERS = frozenset(
     {*OWN_HEADERS, *_SESSION, *_THREAD, *_SUB_AGENT, *_AFFINITY, *_COMPACTING, _WINDOW, _COMPACTED}
     | {"user-agent", "anthropic-beta", "anthropic-version"}
 )
@@ -50,7 +50,7 @@ _REMEMBERED_CHARS = 2048
 
 def identify(headers: Mapping[str, str], agent: str | None = None, release: str | None = None) -> Client:
     """Read lower-cased headers. `agent` and `release` stand in where the request names none."""
-    names = tuple(filter(TELLING_HEADERS.__contains__, headers))
+    names = tuple(filter(RELEVANT_HEADERS.__contains__, headers))
     values = tuple(map(headers.__getitem__, names))
     read = _read_remembered if sum(map(len, values)) <= _REMEMBERED_CHARS else _read
     return read(names, values, agent, release)

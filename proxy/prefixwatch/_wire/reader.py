@@ -29,6 +29,7 @@ from prefixwatch._wire.stretches import Stretch, Stretches
 from prefixwatch._wire.values import compact
 
 _ELEMENT_BYTES = 400  # reading an element takes as long as reading this many bytes of text, however short it is
+_UNPACK_BYTES = 32  # the same for an element that was read before
 _BYTES_OVERHEAD = 40  # of a bytes object
 
 
@@ -56,7 +57,9 @@ class PromptReader:
             raise unparsable(error) from None
         new = [one for part in parts for one in part.elements if isinstance(one, New)]
         work = sum([_ELEMENT_BYTES + len(block.text) + len(block.opaque) for one in new for block in one.blocks])
-        return Draft(body, settings, parts, extent_of(parts), work + 32 * len(body.elements(of_messages.field)))
+        return Draft(
+            body, settings, parts, extent_of(parts), work + _UNPACK_BYTES * len(body.elements(of_messages.field))
+        )
 
     def finish(self, draft: Draft) -> Prompt:
         body = draft.body
@@ -130,14 +133,15 @@ class PromptReader:
         return found
 
     def _runs(self, part: Part) -> tuple[Run, ...]:
-        known = [self._count(one, part.section) if isinstance(one, New) else one for one in part.elements]
+        """Messages that could lead the list get runs of their own, since only the whole body shows whether they do."""
+        elements = [self._count(one, part.section) if isinstance(one, New) else one for one in part.elements]
         runs, start = list(part.stretch.runs), part.start
         leading = part.section == "messages" and not (runs and runs[-1].section == "messages")
         sections = []
-        for element, _ in known:
+        for element, _ in elements:
             leading = leading and element.section != "messages"
             sections.append(element.section if leading else part.section)
-        for section, group in groupby(zip(sections, known, strict=True), lambda pair: pair[0]):
+        for section, group in groupby(zip(sections, elements, strict=True), lambda pair: pair[0]):
             run = Run.of(section, part.field, start, [element for _, element in group])
             runs.append(runs.pop().followed_by(run) if runs and runs[-1].section == section else run)
             start = None if start is None else start + len(run.elements)

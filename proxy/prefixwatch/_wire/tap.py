@@ -1,6 +1,6 @@
 """A copy of a reply, taken as it is relayed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from prefixwatch._model.reply import Reply
@@ -12,7 +12,10 @@ from prefixwatch._wire.stream import MAX_PENDING_BYTES, ReplyReader
 
 
 class Tap:
-    def __init__(self, dialect: Dialect, headers: Mapping[str, str], *, keep_body: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, headers: Mapping[str, str], on_fault: Callable[[], None], *, keep_body: bool
+    ) -> None:
+        self._on_fault = on_fault
         self.content_type, coding = headers.get("content-type", ""), headers.get("content-encoding", "")
         self.body, self._keep_body = bytearray(), keep_body  # decoded
         self._reader: ReplyReader | None = None
@@ -26,7 +29,7 @@ class Tap:
         return self._reader.pending if self._reader else 0
 
     def feed(self, chunk: bytes) -> bool:
-        """Returns whether this chunk completes the reply's last event. After any failure, the rest is not read."""
+        """Returns whether this chunk completes the reply's last event. After a failure, the rest is not read."""
         if self._reader is None:
             return False
         try:
@@ -34,11 +37,12 @@ class Tap:
             if self._keep_body and len(self.body) < MAX_PENDING_BYTES:
                 self.body += decoded
             return self._reader.feed(decoded)
-        except Exception as error:
+        except (Unreadable, OutOfBounds):
             self._reader = None
-            if isinstance(error, Unreadable | OutOfBounds):
-                return False
-            raise
+        except Exception:
+            self._reader = None
+            self._on_fault()
+        return False
 
     def close(self) -> Reply:
         reader, self._reader = self._reader, None

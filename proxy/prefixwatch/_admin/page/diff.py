@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prefixwatch._text.excerpt import split_excerpts
 
 _WORDS = re.compile(r"\\.|\w+|.", re.DOTALL)
-_TELLING_CHARS = 12  # a shorter match between two changes is taken for chance
+_SHORTEST_MATCH = 12  # a shorter match between two changes is taken for chance
 
 
 class Piece(NamedTuple):
@@ -25,10 +25,10 @@ def pieces(before: str, after: str) -> list[Piece]:
     found, old_at, new_at = [Piece(lead, lead)], 0, 0
     for match in SequenceMatcher(None, old_words, new_words, autojunk=False).get_matching_blocks():
         shared = "".join(old_words[match.a : match.a + match.size])
-        if len(shared) >= _TELLING_CHARS or not match.size:  # the last match is empty, and closes both
+        if len(shared) >= _SHORTEST_MATCH or not match.size:  # the last match is empty, and closes both
             found.append(Piece("".join(old_words[old_at : match.a]), "".join(new_words[new_at : match.b])))
             found.append(Piece(shared, shared))
             old_at, new_at = match.a + match.size, match.b + match.size
-    if len(found) > 3 and rest.endswith("…") and len(rest) < _TELLING_CHARS:
+    if len(found) > 3 and rest.endswith("…") and len(rest) < _SHORTEST_MATCH:
         found, rest = found[:-2], "…"  # an earlier change shifted the text, so the two were cut at different places
     return [one for one in (*found, Piece(rest, rest)) if any(one)]

@@ -56,7 +56,7 @@ class PrefixMap:
         ]
 
     def _offshoots(self, relatives: list[tuple[ConversationRow, Turn]]) -> dict[str, list[ConversationRow]]:
-        """Each hangs from the turn that it forked from or, if it inherits nothing, the last one before it began."""
+        """Relatives by the turn that they forked from. A sub-agent with no parent goes under the turn before it."""
         hanging = defaultdict(list)
         for row, start in reversed(relatives):
             earlier = bisect_right(self.turns, start.time, key=lambda turn: turn.time)

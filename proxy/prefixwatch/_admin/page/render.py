@@ -50,6 +50,6 @@ _templates.globals.update(
 
 
 async def render(template: str, /, **values: object) -> web.Response:
-    """In a thread, so that the relay goes on, and not in one of those that requests wait for."""
+    """Rendering runs in the default thread pool, so that it holds up neither the relay nor the analysis."""
     text = await asyncio.to_thread(lambda: _templates.get_template(template).render(values))
     return web.Response(text=text, content_type="text/html")

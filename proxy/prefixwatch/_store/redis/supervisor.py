@@ -10,7 +10,7 @@ from prefixwatch._store.redis.silence import unless_silent
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 0.5
+_RETRY_SECONDS = 0.2
 
 
 class Supervisor:
