@@ -141,6 +141,7 @@ class ModelPrices(Table):
     input: NonNegativeFloat | None = None
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None
     output: NonNegativeFloat | None = None
 
 
@@ -180,6 +181,7 @@ class Config(Table):
     scope: Scope = "credential"
     redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     record: Path | None = None
+    update_prices: bool = False
     agent: str | None = None
     release: str | None = None
     upstreams: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")], Upstream] = Field(default_factory=dict)

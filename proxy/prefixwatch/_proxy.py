@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from aiohttp import web
+from genai_prices import UpdatePrices
 
 from prefixwatch._admin.api import Admin, is_loopback
 from prefixwatch._admin.page.views import Page
@@ -72,6 +73,8 @@ async def running(config: Config) -> AsyncIterator[Proxy]:
         recorder = Recorder(config.record, config.network.max_bytes_in_flight) if config.record else None
         if recorder:
             stack.callback(recorder.close)
+        if config.update_prices:
+            stack.enter_context(UpdatePrices())
         engine = await stack.enter_async_context(Engine(config))
         health, buffers, queries = engine.health, Buffers(config.network, engine.health), Queries(engine)
         metrics = Metrics(config.metrics.max_releases, health, engine.store.backend, engine.store.rollups.first_seen)

@@ -77,7 +77,7 @@ IMAGE = base64.b64encode(PNG).decode()
     [
         (CHAT, {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{IMAGE}"}}, 389),
         (CHAT, {"type": "input_audio", "input_audio": {"data": IMAGE, "format": "wav"}}, 490),
-        (RESPONSES, {"type": "input_file", "file_data": f"data:application/pdf;base64,{IMAGE}"}, 1500),
+        (RESPONSES, {"type": "input_file", "file_data": f"data:application/pdf;base64,AAAA{IMAGE}"}, 1500),
         (ANTHROPIC, {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": IMAGE}}, 400),
         (ANTHROPIC, {"type": "redacted_thinking", "data": IMAGE}, 0),
         (GEMINI, {"inlineData": {"mimeType": "image/png", "data": IMAGE}}, 1120),

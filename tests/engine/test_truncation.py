@@ -93,21 +93,21 @@ async def test_other_items_are_never_cut(shadow, action):
 
 
 @pytest.mark.parametrize(
-    ("blocks", "status"),
+    "blocks",
     [
-        ([{"type": "text", "text": LOG}, {"type": "tool_reference", "tool_name": "search"}], 200),
-        ([{"type": "document", "source": {"type": "text", "data": prose(1000)}}, {"type": "text", "text": LOG}], 200),
-        ([{"type": "text", "text": "Found:"}, {"type": "document", "source": {"type": "text", "data": LOG}}], 400),
+        [{"type": "text", "text": LOG}, {"type": "tool_reference", "tool_name": "search"}],
+        [{"type": "document", "source": {"type": "text", "data": prose(1000)}}, {"type": "text", "text": LOG}],
+        [{"type": "text", "text": "Found:"}, {"type": "document", "source": {"type": "text", "data": LOG}}],
     ],
     ids=["reference", "short document", "long document"],
 )
-async def test_only_text_is_cut_and_the_whole_fits_or_is_refused(blocks, status):
+async def test_only_text_is_cut_and_the_whole_fits(blocks):
     async with Engine(limits=LIMITS) as engine:
         agent = Agent(ANTHROPIC, engine)
         agent.history += [User("Go."), asked := call(), Result(asked, "")]
         agent.rewrite = lambda body: body["messages"][-1]["content"][0].update(content=blocks)
         turn = await agent.turn()
-        assert (turn["status"], rules_of(turn)["item"]) == (status, "truncated" if status == 200 else "refused")
+        assert (turn["status"], rules_of(turn)["item"]) == (200, "truncated")
 
 
 async def test_a_result_with_no_text_of_its_own_is_refused():

@@ -7,6 +7,7 @@ import pytest
 from prefixwatch._text import tokens
 from tests.support.agent import Agent, prose, rules_of
 from tests.support.delivery import Engine, Remote, post, until
+from tests.support.media import pdf
 from tests.support.programs import eventually
 from tests.support.site import PATIENT_STORE
 from tests.support.wires import CHAT, Said, User
@@ -89,14 +90,14 @@ async def test_an_item_that_may_be_above_its_cap_is_counted_first(start_proxy, p
 )
 async def test_few_bytes_that_stand_for_many_media_tokens_are_refused(settings, rule):
     def attach(body):
-        files = [{"type": "file", "file": {"file_data": f"data:application/pdf;base64,AAA{n % 10}"}} for n in range(20)]
+        files = [{"type": "file", "file": {"file_data": f"data:application/pdf;base64,{pdf(300)}"}}]
         body["messages"][-1]["content"] = files
 
     async with Engine(**settings) as engine:
         agent = Agent(CHAT, engine, instruction_tokens=10)
         agent.rewrite = attach
         assert rules_of(await agent.ask())[rule] == "refused"
-        assert len(agent.last.body) < 5000
+        assert len(agent.last.body) < 20_000
         assert engine.forwarded is None
 
 

@@ -71,6 +71,7 @@ async def test_a_conversation_adds_up_its_turns_and_is_listed_with_the_same_figu
         "cost_per_turn_usd": pytest.approx(sum(turn["cost_usd"] for turn in turns) / 5),
         "lost_tokens": turns[-1]["tokens"]["lost"],
         "lost_usd": pytest.approx(turns[-1]["lost_usd"]),
+        "waste_share": pytest.approx(turns[-1]["lost_usd"] / ((sent - read) * 3.75e-6 + read * 0.3e-6), rel=0.01),
     }
     assert conversation == summary | {"turns": turns}
     assert await site.api("conversations") == {"conversations": [summary]}
@@ -80,7 +81,7 @@ async def test_what_is_not_known_is_null(site):
     await site.send_unreadable()
     (row,) = (await site.api("conversations"))["conversations"]
     unknown = {name for name, value in row.items() if value is None}
-    assert unknown == {"model", "prefix_stability", "cache_read_ratio", "cost_per_turn_usd", "lost_usd"}
+    assert unknown == {"model", "prefix_stability", "cache_read_ratio", "cost_per_turn_usd", "lost_usd", "waste_share"}
 
 
 async def test_conversations_are_listed_most_recent_first_paged_and_filtered(site):

@@ -71,7 +71,7 @@ def read(reader, wire, body):
     path = wire.path(wire.model, False)
     text = body if isinstance(body, bytes) else json.dumps(body).encode()
     body = reader.split(dialect_of("POST", path), text, path, hosted=True)
-    return reader.finish(reader.draft(body, tuple(PROFILES["anthropic"].settings)))
+    return reader.finish(reader.draft(body, PROFILES["anthropic"]))
 
 
 def described(prompt):
@@ -144,7 +144,7 @@ def test_a_drafts_extent_bounds_the_sizes_that_counting_gives(wire, text):
     agent.tools, agent.history = [], [User(text), asked := call(), Result(asked, text)]
     for _ in ("new", "known"):
         body = reader.split(dialect_of("POST", path), json.dumps(agent.body()).encode(), path, hosted=True)
-        draft = reader.draft(body, ())
+        draft = reader.draft(body, PROFILES["gemini"])
         exact = reader.finish(draft).columns
         assert [
             name for name in draft.extent.__struct_fields__ if getattr(draft.extent, name) < getattr(exact, name)

@@ -31,11 +31,20 @@ CAUSE_FIXES: tuple[tuple[Cause, Section | None, ProfileName | None, str], ...] =
 REASON_FIXES: dict[Reason, str] = {
     "compaction": "Nothing, unless it happens turn after turn: then compact to a smaller size.",
     "bust": "Fix the change that broke the prefix.",
+    "server_edit": "Find what makes the server change the prompt, and have it do so rarely or not at all.",
     "no_breakpoint": "Put a cache marker on the newest message, or a top-level cache_control on the request.",
-    "routing": "Keep prompt_cache_key, any affinity header and the credential the same within a conversation.",
+    "routing": "Keep prompt_cache_key, any affinity header, the credential and an aggregator's host the same.",
     "expired": "Ask for a longer cache lifetime if pauses like this one are common.",
     "lookback": "Add a second marker where the previous prompt ended, so that the lookback reaches it.",
     "provider": "Nothing in the request explains it; if it persists, check beta headers, load and the region.",
+}
+
+# These are more exact than the fix for the miss's reason.
+NOTE_FIXES: dict[Note, str] = {
+    "context_edited": "Have the server clear rarely and much at a time: raise the edit's trigger and clear_at_least.",
+    "reasoning_stripped": "Use a model, a setting or a chat template that keeps old reasoning in the prompt.",
+    "prompt_cut": "Raise the server's context length, such as Ollama's num_ctx, and set limits.window_tokens to it.",
+    "large_cache_blocks": "Set cache.granularity in [[models]] to the turn's cache_block, or use smaller blocks.",
 }
 
 NOTES: dict[Note, str] = {
@@ -49,6 +58,10 @@ NOTES: dict[Note, str] = {
     "reasoning_dropped": "The model's reasoning was left out when its reply was replayed.",
     "reply_reformatted": "The replayed reply differs from the original in white space or key order.",
     "reply_edited": "The replayed reply is not what the model wrote.",
+    "context_edited": "The provider cleared part of the prompt, as the request lets it.",
+    "reasoning_stripped": "The server left old reasoning out of the prompt, which changes all that follows it.",
+    "prompt_cut": "The server counted far fewer tokens than were sent, so the model did not see the whole prompt.",
+    "large_cache_blocks": "The server seems to cache in large blocks. [[models]] cache.granularity gives their size.",
 }
 
 
@@ -65,7 +78,9 @@ def fix_of(turn: Turn) -> str | None:
         return fix_for(change, turn.cache_profile)
     if "no_cache_control" in turn.notes and not turn.reason:
         return REASON_FIXES["no_breakpoint"]
-    return REASON_FIXES[turn.reason] if turn.reason else None
+    if turn.reason is None:
+        return None
+    return next(filter(None, map(NOTE_FIXES.get, turn.notes)), REASON_FIXES[turn.reason])
 
 
 def diagnosis(change: Change, profile: ProfileName | None) -> str:

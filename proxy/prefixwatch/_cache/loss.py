@@ -29,12 +29,12 @@ class Scale(Struct, frozen=True):
     def before(self, found: Break, offset: int | None = None) -> Shared:
         """What can still be read. `offset` is the exact character of the break, where the old text was kept."""
         if found.section == "settings":
-            at = self.prompt.span(self.profile.settings.get(found.name or "", "settings"))[0]
+            at = self.prompt.span(self.profile.section_lost_by(found.name or ""))[0]
             return Shared(at, self.size_of(at))
         within = 0.0
         if found.old and found.new and self.profile.breakpoints == "none":  # others cache whole blocks
             chars = shared_chars(found.old, found.new) if offset is None else offset
-            within = found.new.tokens * chars / max(1, found.new.chars)
+            within = self.prompt.sizes[found.at] * min(1, chars / found.new.chars) if found.new.chars else 0
         return Shared(found.at, self.size_of(found.at) + round(within * self.ratio))
 
     def change(self, found: Break, offset: int | None = None) -> Change:

@@ -1,19 +1,24 @@
 """What the provider should read from its cache for a turn, and what to make of what it did read."""
 
 from collections.abc import Sequence
+from math import gcd
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._cache import simulator
+from prefixwatch._cache import server_edits, simulator
 from prefixwatch._cache.loss import Scale
 from prefixwatch._cache.profiles import Profile
 from prefixwatch._cache.simulator import Sent, Shared
+from prefixwatch._cache.sizes import Size, is_credible
 from prefixwatch._lineage.match import Match
+from prefixwatch._model.rendering import reasoning_grown_old
+from prefixwatch._model.reply import Reply
 from prefixwatch._model.trace import CacheState
-from prefixwatch._model.turn import Change, Outcome, Reason, Verdict
+from prefixwatch._model.turn import Change, Note, Outcome, Reason, Verdict
 
 _SMALLEST_WORTH_CACHING = 1024
+_LARGE_BLOCK = 512
 
 
 class Forecast(Struct, frozen=True):
@@ -26,9 +31,10 @@ class Forecast(Struct, frozen=True):
     if_failed: CacheState | None
     falls_back: bool  # whether a break sends the provider back to an earlier breakpoint
     unmarked: bool  # whether the prompt is worth caching, and lacks the markers that this provider needs
+    signs: server_edits.Signs
 
 
-def forecast(match: Match, scale: Scale, routing: bytes, now: float) -> Forecast:
+def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float) -> Forecast:
     prompt, profile, verdict = scale.prompt, scale.profile, match.verdict
     before = state = match.parent.trace.cache if match.parent else None
 
@@ -45,33 +51,75 @@ def forecast(match: Match, scale: Scale, routing: bytes, now: float) -> Forecast
         reusable = shared.tokens if verdict == "fork" else before.size
         if verdict == "bust" or verdict == "compaction":
             state = replace(before, length=min(shared.items, before.length), broken_by=verdict)
-    step = simulator.step(profile, state, Sent(prompt, scale.new_size, now, routing, shared, reusable or 0, size_of))
+    sent = Sent(prompt, scale.new_size, now, routing, shared, reusable or 0, size_of)
+    step, stripped = simulator.step(profile, state, sent), None
+    if state and (old_reasoning := reasoning_grown_old(prompt.columns, shared.items)) is not None:
+        stripped = simulator.step(profile, state, replace(sent, shared=Shared(old_reasoning, size_of(old_reasoning))))
+    known_to_strip = prompt.envelope.old_reasoning == "dropped"
+    comparable = size.base and not match.breaks and match.parent and is_credible(match.parent)
     marked = bool(simulator.breakpoints(prompt, profile))
     worth_caching = scale.new_size >= (profile.minimum or _SMALLEST_WORTH_CACHING)
     return Forecast(
         profile=profile,
         reusable=reusable,
         shared=shared.tokens,
-        read=step.read,
+        read=stripped.read if stripped and known_to_strip else step.read,
         obstacle=step.obstacle,
         if_processed=step.state,
         if_failed=state,
         falls_back=bool(marked and state and state.entries),
         unmarked=profile.breakpoints == "explicit" and worth_caching and not marked,
+        signs=server_edits.Signs(
+            size, bool(comparable), prompt.envelope.makes_room, stripped.read if stripped else None, known_to_strip
+        ),
     )
 
 
-def judge_outcome(expected: Forecast, cache_read: int | None) -> tuple[Outcome, Reason | None]:
-    if cache_read is None:
-        return "unknown", None
-    profile, reusable = expected.profile, expected.reusable
+class Judgement(Struct, frozen=True):
+    outcome: Outcome = "unknown"
+    reason: Reason | None = None
+    note: Note | None = None
+    cache_block: int | None = None
+
+
+def judge_outcome(expected: Forecast, reply: Reply) -> Judgement:
+    profile, reusable, read = expected.profile, expected.reusable, reply.usage.first_pass.cache_read
+    if read is None:
+        return Judgement()
     if not reusable or reusable < profile.minimum:
-        return "cold", None
-    if cache_read and reusable - cache_read <= simulator.tolerance(profile, reusable):
-        return "hit", None
+        return Judgement("cold")
+    if read and reusable - read <= simulator.tolerance(profile, reusable):
+        return Judgement("hit")
     if profile.minimum and reusable < profile.granularity:
-        return "cold", None  # the prompt passes this model's minimum, but does not fill one step of its cache
-    return "miss", expected.obstacle or "provider"
+        return Judgement("cold")  # the prompt passes this model's minimum, but does not fill one step of its cache
+    return _explain_miss(expected, reply, read)
+
+
+def _explain_miss(expected: Forecast, reply: Reply, read: int) -> Judgement:
+    obstacle, before, reusable = expected.obstacle, expected.if_failed, expected.reusable or 0
+    if obstacle in ("compaction", "bust"):
+        return Judgement("miss", obstacle)
+    if edit := server_edits.shown(expected.signs, reply):
+        return Judgement("miss", "server_edit", edit)
+    if obstacle != "no_breakpoint" and before and before.host and reply.host not in ("", before.host):
+        return Judgement("miss", "routing")
+    if obstacle:
+        return Judgement("miss", obstacle)
+    if server_edits.explains(expected.signs, reply, read + simulator.tolerance(expected.profile, reusable)):
+        return Judgement("miss", "server_edit", "reasoning_stripped")
+    block = common_step(expected, read)
+    if read and before and before.step and block >= _LARGE_BLOCK and block % 16 == 0 and reusable - read < block:
+        # One read, however often it recurs, may be a prefix that is stuck. Two different ones show the step.
+        proven = block < max(read, before.step)
+        return Judgement("hit" if proven else "miss", None if proven else "provider", "large_cache_blocks", block)
+    return Judgement("miss", "provider")
+
+
+def common_step(expected: Forecast, read: int | None) -> int:
+    """The largest number that divides every read in this line. It is kept only for a cache that no table knows."""
+    profile, before = expected.profile, expected.if_failed
+    unknown = profile.breakpoints == "none" and not profile.minimum and profile.granularity < _LARGE_BLOCK
+    return gcd(before.step if before else 0, read or 0) if unknown else 0
 
 
 def lost_tokens(

@@ -1,16 +1,19 @@
 """A model's prices and window, from genai-prices."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices, calc_unit_price
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch._model.reply import Usage
 
 _MILLION = 1_000_000
+_LONG_WRITE = 2  # times the price of input, at both providers that sell a longer lifetime
+_ON_BEDROCK = re.compile(r"(?:^|[./])(?:anthropic|amazon|meta|mistral|openai|deepseek|qwen|cohere)\.[a-z]")
 
 
 class Prices(Struct, frozen=True):
@@ -20,6 +23,13 @@ class Prices(Struct, frozen=True):
     cache_read: float | None = None
     cache_write: float | None = None  # This is also None where a write costs no more than plain input.
     output: float | None = None
+    cache_write_1h: float | None = None  # for any lifetime of an hour or more
+
+    def with_long_writes(self, share: float) -> "Prices":
+        """For a turn that writes this share of its tokens with the longer lifetime."""
+        if not (share and self.cache_write and self.cache_write_1h):
+            return self
+        return replace(self, cache_write=self.cache_write + share * (self.cache_write_1h - self.cache_write))
 
     def loss(self, tokens: int | None, *, written: bool) -> float | None:
         """What tokens cost above their cached price."""
@@ -28,22 +38,55 @@ class Prices(Struct, frozen=True):
             return None
         return round(tokens * max(0.0, paid - self.cache_read) / _MILLION, 8)
 
-    def cost(self, usage: Usage) -> float | None:
-        if usage.input is None or self.input is None or self.output is None:
-            return None
+    def input_cost(self, usage: Usage) -> float | None:
         read, written = usage.cache_read or 0, usage.cache_write or 0
-        if read and self.cache_read is None:
+        if usage.input is None or self.input is None or (read and self.cache_read is None):
             return None
-        dollars = (
-            max(0, usage.input - read - written) * self.input
-            + read * (self.cache_read or 0)
-            + written * (self.cache_write or self.input)
-            + (usage.output or 0) * self.output
-        )
-        return round(dollars / _MILLION, 8)
+        uncached = max(0, usage.input - read - written) * self.input
+        return (uncached + read * (self.cache_read or 0) + written * (self.cache_write or self.input)) / _MILLION
+
+    def cost(self, usage: Usage) -> float | None:
+        of_input = self.input_cost(usage)
+        if of_input is None or self.output is None:
+            return None
+        return round(of_input + (usage.output or 0) * self.output / _MILLION, 8)
 
 
-@lru_cache(maxsize=1024)
+# A share of the bill depends only on the proportions of the prices, which are much the same for every model.
+TYPICAL = Prices(input=3.0, cache_read=0.3, cache_write=3.75, output=15.0, cache_write_1h=6.0)
+
+
+class PriceList(Struct, frozen=True):
+    """One model's listed prices, with the operator's laid over them."""
+
+    listed: ModelInfo | None
+    own: Mapping[str, float]
+
+    @property
+    def known(self) -> bool:
+        return bool(self.listed or self.own)
+
+    def at(self, now: float, prompt_tokens: int, tier: str = "", speed: str = "") -> Prices:
+        prices = Prices()
+        if self.listed:
+            context = {name: value for name, value in (("service_tier", tier), ("speed", speed)) if value}
+            table = vars(self.listed.get_prices(datetime.fromtimestamp(now, UTC), context))
+            prices = Prices(*[_price(table.get(f"{name}_mtok"), prompt_tokens) for name in Prices.__struct_fields__])
+        if self.own:
+            prices = replace(
+                prices, **{"cache_write_1h": self.own.get("cache_write", prices.cache_write_1h), **self.own}
+            )
+        if prices.input and prices.cache_write and not prices.cache_write_1h:
+            return replace(prices, cache_write_1h=_LONG_WRITE * prices.input)
+        return prices
+
+
+def _price(listed: TieredPrices | float | None, prompt_tokens: int) -> float | None:
+    if isinstance(listed, TieredPrices):
+        return float(calc_unit_price(listed, 1, prompt_tokens, per=1))
+    return None if listed is None else float(listed)
+
+
 def listed_model(model: str, upstream_url: str) -> ModelInfo | None:
     """The model's entry, from the upstream's own provider if that lists it.
 
@@ -53,22 +96,7 @@ def listed_model(model: str, upstream_url: str) -> ModelInfo | None:
     name = model.lower()
     bare = name.rpartition("/")[2]
     by_url = [(one, name) for one in providers if re.match(one.api_pattern, upstream_url)]
+    by_url += [(one, bare) for one in providers if one.id == "aws" and _ON_BEDROCK.search(bare)]
     by_name = [(one, bare) for one in providers if one.model_match and one.model_match.is_match(bare)]
     found = (provider.find_model(ref, all_providers=providers) for provider, ref in by_url + by_name)
     return next(filter(None, found), None)
-
-
-def listed_prices(model: ModelInfo | None, now: float, prompt_tokens: int, *, long_lived: bool) -> Prices:
-    """The prices in force at `now` for a prompt of this size."""
-    if model is None:
-        return Prices()
-    table = vars(model.get_prices(datetime.fromtimestamp(now, UTC)))
-
-    def price(key: str) -> float | None:
-        listed = table.get(key)
-        if isinstance(listed, TieredPrices):
-            listed = calc_unit_price(listed, 1, prompt_tokens, per=1)
-        return None if listed is None else float(listed)
-
-    write = (long_lived and price("cache_write_1h_mtok")) or price("cache_write_mtok")
-    return Prices(price("input_mtok"), price("cache_read_mtok"), write, price("output_mtok"))

@@ -6,12 +6,13 @@ their SDKs, and vLLM's design note on prefix caching. `[[models]]` in the config
 
 import re
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from prefixwatch._model.items import Section
+from prefixwatch._model.rendering import OldReasoning
 from prefixwatch._model.turn import ProfileName
 
 
@@ -25,6 +26,13 @@ class Profile(Struct, frozen=True):
     breakpoints: Literal["none", "implicit", "explicit"] = "none"
     lookback: int = 20  # how many positions before a breakpoint are searched for an entry
     hosted: bool = True  # whether deferred tools and Claude Code's billing block stay out of the prompt
+    optional_settings: Mapping[str, Section] = field(default_factory=dict)  # these are items only while they are set
+    defaults: Mapping[str, object] = field(default_factory=dict)  # where the model's are not the common ones
+    old_reasoning: OldReasoning = "unknown"
+    large_images: bool = False  # whether the model reads images at a higher resolution
+
+    def section_lost_by(self, setting: str) -> Section:
+        return self.settings.get(setting) or self.optional_settings.get(setting, "settings")
 
 
 _OPENAI_SETTINGS: dict[str, Section] = {
@@ -46,9 +54,16 @@ _ANTHROPIC_SETTINGS: dict[str, Section] = {
     "output_config.effort": "messages",
 }
 _TEMPLATE_SETTINGS: dict[str, Section] = {"chat_template_kwargs": "tools"}
+# A new setting goes in one of these two tables. In the ones above it would change the digest of every stored prompt.
+_OPENAI_OPTIONAL: dict[str, Section] = {"image.context_compression": "messages"}
+_ANTHROPIC_OPTIONAL: dict[str, Section] = {
+    "output_config.format": "instructions",
+    "output_format": "instructions",
+    "citations": "instructions",
+}
 
-# Sending one of these values is the same as leaving the setting out.
-DEFAULTS: dict[str, tuple[object, ...]] = {
+# Sending one of these values is the same as leaving the setting out, unless the model has a default of its own.
+COMMON_DEFAULTS: dict[str, tuple[object, ...]] = {
     "parallel_tool_calls": (True,),
     "text.format": ({"type": "text"},),
     "response_format": ({"type": "text"},),
@@ -61,20 +76,24 @@ DEFAULTS: dict[str, tuple[object, ...]] = {
     "output_config.effort": ("high",),
 }
 
+_OPENAI = Profile("openai", _OPENAI_SETTINGS, granularity=128, lifetime=300, optional_settings=_OPENAI_OPTIONAL)
+_ANTHROPIC = Profile(
+    "anthropic", _ANTHROPIC_SETTINGS, lifetime=300, breakpoints="explicit", optional_settings=_ANTHROPIC_OPTIONAL
+)
+_GEMINI = Profile("gemini", {}, lifetime=86_400)
 PROFILES: dict[ProfileName, Profile] = {
     profile.name: profile
     for profile in (
-        Profile("openai", _OPENAI_SETTINGS, granularity=128, lifetime=300),
-        Profile("openai-breakpoints", _OPENAI_SETTINGS, minimum=1024, lifetime=1800, breakpoints="implicit"),
-        Profile("anthropic", _ANTHROPIC_SETTINGS, lifetime=300, breakpoints="explicit"),
-        Profile("gemini", {}, lifetime=86_400),
+        _OPENAI,
+        replace(_OPENAI, name="openai-breakpoints", minimum=1024, granularity=1, lifetime=1800, breakpoints="implicit"),
+        _ANTHROPIC,
+        _GEMINI,
         Profile("deepseek", {}, granularity=64),
+        Profile("qwen", _OPENAI_SETTINGS, minimum=1024, lifetime=300, breakpoints="explicit"),
         Profile("vllm", _TEMPLATE_SETTINGS, granularity=16, hosted=False),
         Profile("llama.cpp", _TEMPLATE_SETTINGS, hosted=False),
     )
 }
-
-_OPENAI, _ANTHROPIC, _GEMINI = PROFILES["openai"], PROFILES["anthropic"], PROFILES["gemini"]
 
 # The first pattern found in a model's name decides.
 MODELS: tuple[tuple[str, Profile], ...] = (
@@ -85,17 +104,44 @@ MODELS: tuple[tuple[str, Profile], ...] = (
     (r"claude-((fable|mythos|opus)-5|(sonnet|haiku)-5[.-][5-9]\b)", replace(_ANTHROPIC, minimum=512)),
     (r"claude-(opus-4[.-][56]|haiku-4[.-]5)", replace(_ANTHROPIC, minimum=4096)),
     (r"claude-opus-4[.-]7", replace(_ANTHROPIC, minimum=2048)),
-    (r"claude-(opus-4|sonnet-[45])", replace(_ANTHROPIC, minimum=1024)),
+    (r"claude-(opus-4|sonnet-[45]|[34])", replace(_ANTHROPIC, minimum=1024)),
     (r"claude", _ANTHROPIC),
     (r"gemini-2\.5", replace(_GEMINI, minimum=2048)),
     (r"gemini-[34]", replace(_GEMINI, minimum=4096)),
     (r"deepseek", PROFILES["deepseek"]),
+    # Alibaba's own models. Those with open weights are served by others, whose caches need no markers.
+    (r"qwen(4|[\d.]*(-coder|-vl)?-(plus|max|flash))", PROFILES["qwen"]),
+)
+
+
+def _effort(default: str) -> dict[str, object]:
+    return {"reasoning.effort": default, "reasoning_effort": default}
+
+
+# What a model does with its prompt, whichever cache serves it. Every pattern that is found applies, in this order.
+_HABITS: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r"gpt-[5-9]|\bo[134]\b", {"old_reasoning": "dropped", "defaults": _effort("medium")}),
+    (r"gpt-5\.[1-4]\b(?!-codex|-pro)", {"defaults": _effort("none")}),
+    (r"gpt-5(\.\d)?-pro", {"defaults": _effort("high")}),
+    (r"gpt-(5\.[6-9]|[6-9])", {"old_reasoning": "kept"}),
+    (r"claude-(3|4|(opus|sonnet|haiku)-4)", {"old_reasoning": "dropped"}),
+    (r"claude-(opus-4[.-][5-9]\b|sonnet-4[.-][6-9]\b|(fable|mythos|opus|sonnet)-[5-9])", {"old_reasoning": "kept"}),
+    (r"claude-[a-z]+-(4[.-][7-9]\b|[5-9])", {"large_images": True}),
+    (r"claude-[a-z]+-[5-9]", {"defaults": {"thinking.type": "adaptive"}}),
+    (
+        r"claude-(opus|haiku)-5[.-][5-9]\b",
+        {"defaults": {"thinking.type": "adaptive", "output_config.effort": "medium"}},
+    ),
 )
 
 
 def profile_for(model: str, dialect_default: ProfileName, named: ProfileName | None = None) -> Profile:
     """The profile that an upstream names, else the model's, else the dialect's, which has no minimum."""
-    by_model = next((profile for pattern, profile in MODELS if re.search(pattern, model.lower())), None)
-    if named:
-        return by_model if by_model and by_model.name == named else PROFILES[named]
-    return by_model or PROFILES[dialect_default]
+    name = model.lower()
+    profile = next((profile for pattern, profile in MODELS if re.search(pattern, name)), None)
+    if profile is None or named not in (None, profile.name):
+        profile = PROFILES[named or dialect_default]
+    for pattern, habits in _HABITS if profile.hosted else ():
+        if re.search(pattern, name):
+            profile = replace(profile, **habits)
+    return profile

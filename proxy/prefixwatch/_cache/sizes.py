@@ -3,13 +3,28 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._model.trace import Trace
+from prefixwatch._model.trace import Earlier, Trace
+from prefixwatch._model.turn import Ledger
 
 # No tokenizer is this far from o200k. A count outside these bounds includes something that the body does not show.
 _PLAUSIBLE = (0.5, 2.5)
 _MEMORY = 0.9  # how much of its influence the evidence so far keeps when a new count arrives
 _SURPLUS_SECONDS = 3600
 _LIKELY_ERROR = 1.25
+_CREDIBLE_ERROR, _HIDDEN_TOKENS = 1.5, 4096  # a provider adds instructions of its own, such as those for its tools
+
+
+class Size(Struct, frozen=True):
+    """All that the limits need to know of a prompt."""
+
+    tokens: int  # estimated, in the provider's tokens
+    least: int  # what the provider is sure to count
+    weight: int
+    least_weight: int
+    media: int
+    base: Trace | None  # the turn whose reported size the estimate is built on
+    whole: bool  # false when the provider holds history that we never saw
+    ledger: Ledger
 
 
 class Ratio(Struct, frozen=True):
@@ -19,14 +34,15 @@ class Ratio(Struct, frozen=True):
     weight: float = 20.0
     surplus: int = 0  # the most by which a recent prompt was larger than its weight explains
     surplus_time: float = 0.0
-    hidden: float = (
-        0  # the most by which any prompt was larger than any tokenizer explains, as with a file behind a URL
-    )
+    hidden: float = 0  # the most by which a prompt was larger than any tokenizer explains, as with a linked file
 
-    def estimate(self, weight: int, base: Trace | None) -> int:
-        """The size that was reported for `base` plus an estimate of the difference, or an estimate of the whole."""
-        size, known = (base.size, base.weight) if base else (0, 0)
-        return max(0, size + round((weight - known) * self.reported / self.weight))
+    def estimate(self, weight: int, media: int, base: Trace | None) -> int:
+        """The size that was reported for `base` plus an estimate of the difference, or an estimate of the whole.
+
+        The ratio is that of text. Media are in the provider's tokens already.
+        """
+        size, weight, media = (base.size, weight - base.weight, media - base.media) if base else (0, weight, media)
+        return max(0, size + media + round((weight - media) * self.reported / self.weight))
 
     def generous(self, weight: int) -> float:
         """A size that the estimate is unlikely to pass, whichever turn proves to be the parent."""
@@ -40,9 +56,10 @@ class Ratio(Struct, frozen=True):
         """With one more count that the provider reported. `base` is the turn that the estimate was built on."""
         ratio = replace(self, hidden=max(self.hidden, trace.size - _PLAUSIBLE[1] * trace.weight))
         reported, weight = trace.size - (base.size if base else 0), trace.weight - (base.weight if base else 0)
-        if (trace.whole or base) and weight > 0 and _PLAUSIBLE[0] <= reported / weight <= _PLAUSIBLE[1]:
+        text_alone = trace.media == base.media if base else trace.whole and not trace.media
+        if text_alone and weight > 0 and _PLAUSIBLE[0] <= reported / weight <= _PLAUSIBLE[1]:
             ratio = replace(ratio, reported=_MEMORY * self.reported + reported, weight=_MEMORY * self.weight + weight)
-        surplus = trace.size - ratio.estimate(trace.weight, None)
+        surplus = trace.size - ratio.estimate(trace.weight, trace.media, None)
         if surplus > self.surplus or now - self.surplus_time > _SURPLUS_SECONDS:
             ratio = replace(ratio, surplus=max(0, surplus), surplus_time=now)
         return ratio
@@ -51,3 +68,8 @@ class Ratio(Struct, frozen=True):
 def covers(reported: int, weight: int) -> bool:
     """Whether a reported count can be that of the whole prompt. Some servers report only what they computed."""
     return reported >= _PLAUSIBLE[0] * weight
+
+
+def is_credible(earlier: Earlier) -> bool:
+    """Whether a turn's size is near enough to its estimate to be one prompt's, and not a sum that no sign gave away."""
+    return earlier.trace.size <= _CREDIBLE_ERROR * (earlier.turn.tokens.estimated or 0) + _HIDDEN_TOKENS

@@ -101,7 +101,8 @@ class Report:
         )
         stability, read_ratio = percent(shown["prefix_stability"]), percent(shown["cache_read_ratio"])
         lost = _loss(totals) if self.judged else UNKNOWN
-        out.print(f"Prefix stability {stability}, cache read ratio {read_ratio}, lost {lost}")
+        share = f", {percent(shown['waste_share'])} of the input bill" if shown["waste_share"] else ""
+        out.print(f"Prefix stability {stability}, cache read ratio {read_ratio}, lost {lost}{share}")
 
     def _print_problems(self, out: Console) -> None:
         ranked = sorted(self._groups.items(), key=lambda pair: (not pair[1].fails, -pair[1].totals["lost_tokens"]))

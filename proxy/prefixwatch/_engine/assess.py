@@ -4,26 +4,18 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from prefixwatch._cache.bill import Order
 from prefixwatch._cache.loss import Scale
 from prefixwatch._cache.outcome import Forecast, forecast
-from prefixwatch._cache.sizes import Ratio
+from prefixwatch._cache.sizes import Ratio, Size, is_credible
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.streaks import Streaks, streaks_of
 from prefixwatch._model.client import Client
+from prefixwatch._model.rendering import reasoning_grown_old
 from prefixwatch._model.trace import Trace
-from prefixwatch._model.turn import Change, Compaction, Ledger, Note, Turn, Verdict
+from prefixwatch._model.turn import Change, Compaction, Note, Turn, Verdict
 from prefixwatch._policy.ledger import draw_up
-
-
-class Size(Struct, frozen=True):
-    """All that the limits need to know of a prompt."""
-
-    tokens: int  # estimated, in the provider's tokens
-    weight: int
-    base: Trace | None  # the turn whose reported size the estimate is built on
-    whole: bool  # false when the provider holds history that we never saw
-    ledger: Ledger
 
 
 class Assessment(Struct, frozen=True):
@@ -37,46 +29,57 @@ class Assessment(Struct, frozen=True):
     compaction: Compaction | None
     streaks: Streaks
     forecast: Forecast
+    order: Order
+    asks_for_summary: bool  # of the provider itself
 
 
 def size_of(match: Match, config: TurnConfig, ratio: Ratio) -> Size:
     prompt, parent = match.query.prompt, match.parent
-    envelope = prompt.envelope
+    envelope, rendering = prompt.envelope, prompt.rendering
     comparable = parent and (parent.turn.model or "") == envelope.model and match.verdict != "compaction"
     base = parent.trace if parent and comparable and parent.trace.measured else None
-    tokens = ratio.estimate(prompt.columns.weight, base)
+    if base and rendering.restart >= base.length:
+        base = None
+    tokens = ratio.estimate(rendering.weight, rendering.media, base)
     whole = not envelope.hidden and (
         not envelope.previous or (parent.trace.whole if parent else match.verdict == "new")
     )
-    return Size(
-        tokens,
-        prompt.columns.weight,
-        base,
-        whole,
-        draw_up(prompt, config.window, tokens if whole or base else None, whole=whole),
-    )
+    surplus = 0 if base is None else base.surplus if _holds_all_of(match, base, config) else min(0, base.surplus)
+    ledger = draw_up(prompt, config.window, tokens if whole or base else None, whole=whole)
+    least = max(0, min(tokens, rendering.least + surplus))
+    return Size(tokens, least, rendering.weight, rendering.least, rendering.media, base, whole, ledger)
+
+
+def _holds_all_of(match: Match, base: Trace, config: TurnConfig) -> bool:
+    """Whether all that the provider counted for the parent is sure to be counted again."""
+    prompt = match.query.prompt
+    if match.breaks or not (match.parent and is_credible(match.parent)) or base.size > (config.window or base.size):
+        return False
+    return prompt.envelope.old_reasoning == "kept" or reasoning_grown_old(prompt.columns, base.length) is None
 
 
 def scale_of(match: Match, config: TurnConfig, size: Size) -> Scale:
     prompt, old = match.query.prompt, match.parent.trace if match.parent else None
-    old_size, old_weight = (old.size, old.weight) if old else (size.tokens, prompt.columns.weight)
+    old_size, old_weight = (old.size, old.weight) if old else (size.tokens, prompt.weight)
     return Scale(prompt, config.profile, old_size / max(1, old_weight), old_size, size.tokens)
 
 
 def assess(match: Match, config: TurnConfig, ratio: Ratio, client: Client, now: float) -> Assessment:
     size = size_of(match, config, ratio)
     scale = scale_of(match, config, size)
-    routing = match.query.caller.routing(match.query.prompt.envelope.cache_key, client.affinity)
-    expected = forecast(match, scale, routing, now)
+    envelope = match.query.prompt.envelope
+    expected = forecast(match, scale, size, match.query.caller.routing(envelope.cache_key, client.affinity), now)
     return Assessment(
         verdict=match.verdict,
         parent=match.parent.turn if match.parent else None,
-        notes=[*match.notes, "no_cache_control"] if expected.unmarked else match.notes,
+        notes=match.notes,
         size=size,
         changes=[scale.change(found) for found in match.reported_breaks],
         compaction=_compaction(match, size.tokens) if match.verdict == "compaction" else None,
         streaks=streaks_of(match, client.release),
         forecast=expected,
+        order=Order(envelope.model, envelope.tier, envelope.speed, expected.if_processed.lifetime, size.tokens),
+        asks_for_summary=envelope.compacting or client.compacting,
     )
 
 

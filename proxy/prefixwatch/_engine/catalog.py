@@ -1,63 +1,97 @@
 """What holds for one upstream, model and agent: the built-in tables, with the configuration laid over them."""
 
+import glob
+import json
 import logging
+from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import partial
 
-from genai_prices.types import ModelInfo
+from genai_prices.data_snapshot import get_snapshot
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._cache.prices import Prices, listed_model, listed_prices
-from prefixwatch._cache.profiles import Profile, profile_for
-from prefixwatch._config import Config, Route
+from prefixwatch._cache.prices import PriceList, listed_model
+from prefixwatch._cache.profiles import PROFILES, Profile, profile_for
+from prefixwatch._config import Config, Model, Route
 from prefixwatch._engine.recent import Recent
 from prefixwatch._model.turn import ProfileName
 from prefixwatch._policy.policy import Policy
+from prefixwatch._text.strings import label
 
 log = logging.getLogger(__name__)
 
 _ENTRIES = 2048
+_NO_PRICE = """\
+no price is listed for the model %s, so its waste is shown as a share of its bill and not in dollars. Set \
+update_prices = true to fetch newer prices, or add these lines to the configuration with the provider's own figures, \
+in dollars for a million tokens:
+[[models]]
+match = %s
+prices = { input = 5.0, cache_read = 0.5, cache_write = 6.25, cache_write_1h = 10.0, output = 25.0 }"""
 
 
 class TurnConfig(Struct, frozen=True):
     policy: Policy
     profile: Profile
     window: int | None  # the limit in force
-    listed: ModelInfo | None
-    own_prices: dict[str, float]
-
-    def prices(self, now: float, prompt_tokens: int, lifetime: int | None) -> Prices:
-        listed = listed_prices(self.listed, now, prompt_tokens, long_lived=(lifetime or 0) >= 3600)
-        return replace(listed, **self.own_prices) if self.own_prices else listed
+    price_list: Callable[[str], PriceList]  # of any model on this upstream
 
 
 class Catalog:
     def __init__(self, config: Config, *, shadow: bool) -> None:
         self._config, self._shadow = config, shadow
+        self._listing = get_snapshot()
         self._known: Recent[tuple[str, ...], TurnConfig] = Recent(_ENTRIES)
-        self._windowless: set[str] = set()
+        self._price_lists: Recent[tuple[str, str], PriceList] = Recent(_ENTRIES)
+        self._said: set[tuple[str, str]] = set()
 
     def config_for(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
+        if self._listing is not get_snapshot():  # the prices have been updated
+            self._listing = get_snapshot()
+            self._known.clear()
+            self._price_lists.clear()
         key = (route.name, dialect_profile, model, agent)
         return self._known.get(key) or self._known.put(key, self._work_out(route, dialect_profile, model, agent))
+
+    def note_unpriced(self, model: str) -> None:
+        if self._is_news("price", model):
+            log.warning(_NO_PRICE, label(model), json.dumps(glob.escape(label(model))))
 
     def _work_out(self, route: Route, dialect_profile: ProfileName, model: str, agent: str) -> TurnConfig:
         policy = self._policy(route.name, model, agent)
         profile = profile_for(model, dialect_profile, route.cache_profile)
-        # A self-hosted server may answer to any name, and has neither that model's prices nor its window.
-        listed = listed_model(model, route.url) if profile.hosted else None
-        window, prices = listed and listed.context_window, {}
-        for facts in self._config.models:
-            if fnmatchcase(model, facts.match):
-                profile = replace(profile, **facts.cache.model_dump(exclude_none=True))
-                prices.update(facts.prices.model_dump(exclude_none=True))
-                window = facts.window_tokens or window
+        listed = self._price_list(route, model).listed
+        window = listed and listed.context_window
+        for facts in self._facts(model):
+            profile = replace(profile, **facts.cache.model_dump(exclude_none=True))
+            if facts.cache.settings is not None:
+                profile = replace(profile, optional_settings={})
+            window = facts.window_tokens or window
         limit = policy.limits.window_tokens or window or None
-        if model and not limit and model not in self._windowless and len(self._windowless) < _ENTRIES:
-            self._windowless.add(model)
+        if not limit and self._is_news("window", model):
             log.info("no window limit is known for the model %s; set limits.window_tokens to have one", model)
-        return TurnConfig(policy, profile, limit, listed, prices)
+        return TurnConfig(policy, profile, limit, partial(self._price_list, route))
+
+    def _price_list(self, route: Route, model: str) -> PriceList:
+        if found := self._price_lists.get((route.name, model)):
+            return found
+        # A self-hosted server may answer to any name, and has neither that model's prices nor its window.
+        hosted = not route.cache_profile or PROFILES[route.cache_profile].hosted
+        own = {name: price for facts in self._facts(model) for name, price in facts.prices if price is not None}
+        found = PriceList(listed_model(model, route.url) if hosted else None, own)
+        return self._price_lists.put((route.name, model), found)
+
+    def _facts(self, model: str) -> list[Model]:
+        return [facts for facts in self._config.models if fnmatchcase(model, facts.match)]
 
     def _policy(self, upstream: str, model: str, agent: str) -> Policy:
         limits, rules = self._config.policy_for(upstream, model, agent)
         return Policy(limits, rules.model_copy(update={"shadow": True}) if self._shadow else rules)
+
+    def _is_news(self, subject: str, model: str) -> bool:
+        """True once for each model."""
+        if not model or (subject, model) in self._said or len(self._said) >= _ENTRIES:
+            return False
+        self._said.add((subject, model))
+        return True

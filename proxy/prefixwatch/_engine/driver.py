@@ -11,6 +11,7 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from functools import partial
 
+from prefixwatch._cache.bill import bill_for
 from prefixwatch._engine.assess import Assessment, assess, scale_of, size_of
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
@@ -103,7 +104,7 @@ class Driver:
         on_busts: list[Finding] = []
         if match.verdict == "bust":
             on_busts += policy.bust_findings(assessment.changes, assessment.streaks.pattern, config.profile.name)
-        limits = partial(apply_limits, policy, state.progress.client, match, size.tokens, size.ledger, on_busts)
+        limits = partial(apply_limits, policy, state.progress.client, match, size, on_busts)
         ruling = limits()
         if ruling.overflows and not state.progress.forwarded:
             with state.boundary():
@@ -128,7 +129,7 @@ class Driver:
         with state.boundary():
             match = Match(Query(prompt, self._caller), "unknown")
             size = size_of(match, config, self._services.ratio(state.progress.model))
-            ruling = apply_limits(config.policy, state.progress.client, match, size.tokens, size.ledger)
+            ruling = apply_limits(config.policy, state.progress.client, match, size)
             state.progress = state.progress.ruled(ruling)
 
     async def _announce(self, match: Match, assessment: Assessment) -> Receipt | None:
@@ -187,15 +188,17 @@ class Driver:
         if not (config and assessment):
             state.update(settlement=Settlement(reply.usage))
             return None
-        lifetime = assessment.forecast.if_processed.lifetime
-        prices = config.prices(progress.time, reply.usage.input or assessment.size.tokens, lifetime)
-        settlement = settle(assessment, progress.explanation, reply, prices, refused=not progress.forwarded)
+        bill = bill_for(assessment.order, reply, config.price_list, progress.time)
+        if reply.usage.input and bill.prices.input is None and config.profile.hosted:
+            services.catalog.note_unpriced(progress.model)
+        refused = not progress.forwarded
+        settlement = settle(assessment, progress.explanation, reply, bill, refused=refused, failed=progress.failed)
         state.update(settlement=settlement)
         if not (pending and progress.forwarded):
             return None
         chars = sum([len(block.text) for block in reply.blocks])
         items = await self._workers.run(chars, partial(services.fingerprinter.items, reply.blocks))
-        turn, trace = state.progress.turn(), completed(pending.trace, assessment, reply, items, settlement.size)
+        turn, trace = state.progress.turn(), completed(pending.trace, assessment, reply, items, settlement)
         if settlement.size:
             services.learn_ratio(progress.model, trace, assessment.size.base, progress.time)
         trace = services.matching.remember(self._caller, turn, trace)

@@ -30,7 +30,7 @@ Receiver = Callable[[int | None, str, bytes], None]  # of a reply's status, cont
 class Refusal(NamedTuple):
     status: int
     body: Json
-    retry: bool = False  # whether the same request may pass later
+    headers: dict[str, str]
 
 
 class Admission(NamedTuple):
@@ -118,7 +118,7 @@ class Exchange:
                 return
             prompt = await self._services.intake.count(reading, self._workers)
             self._reading = reading.counted(prompt)
-        if not (depends_on_verdict(prompt.columns.weight) or breaks_an_item_limit(policy, prompt)):
+        if not (depends_on_verdict(prompt.weight) or breaks_an_item_limit(policy, prompt)):
             return
         self.start()
         if not await self._allowance.before_forwarding(self._state.ruled):
@@ -132,7 +132,8 @@ class Exchange:
         overflow = progress.ruling.overflow if progress.ruling else None
         status = 503 if retry else 400 if overflow else progress.client.final_status
         self._state.update(status=status)
-        return Refusal(status, self.dialect.error(status, f"prefixwatch: {finding.message}", overflow), retry)
+        headers = self.dialect.error_headers(status) | ({"retry-after": "1"} if retry else {"x-should-retry": "false"})
+        return Refusal(status, self.dialect.error(status, f"prefixwatch: {finding.message}", overflow), headers)
 
     def start(self) -> None:
         """Begin to judge, if that has not begun. The relay calls this as soon as the body has left."""

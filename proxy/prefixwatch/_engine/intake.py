@@ -79,7 +79,7 @@ class Intake:
             return reading
 
         prompt = await self.count(reading, workers)
-        oversized = [at for at in policy.to_truncate(prompt) if prompt.items[at].chars]
+        oversized = [at for at in policy.to_truncate(prompt) if prompt.items[at].tokens > prompt.items[at].media]
         if oversized:
             body, (cap, _) = reading.draft.body, policy.limits.result_cap
             cut = await workers.run(2 * HEAVY, lambda: self._truncator.cut(text, body, prompt, oversized, cap))
@@ -102,5 +102,5 @@ class Intake:
         )
         config = self._catalog.config_for(route, dialect.profile, body.envelope.model, agent)
         unknown = (len(text) - body.rest_at) / COPY_SPEED + _PARSE_WORK * len(body.elements(dialect.sources[-1].field))
-        draft = await workers.run(unknown, lambda: self._reader.draft(body, tuple(config.profile.settings)))
+        draft = await workers.run(unknown, lambda: self._reader.draft(body, config.profile))
         return Reading(text, config, draft)

@@ -43,7 +43,7 @@ class PendingRecord(Struct, frozen=True):
         if reply.id and self.reply_is_stored:
             own.append(matchers.reply_id_key(caller, reply.id))
         # If the reply is a summary, the window that it replaces is the one that the request was about.
-        quotable = quotations.keys_to_file(caller, reply.blocks)
+        quotable = quotations.keys_to_file(caller, reply.blocks, trace.reply)
         return dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
 
 
@@ -54,7 +54,9 @@ def pending_record(match: Match, assessment: Assessment, progress: Progress) -> 
         prompt=query.ending.prompt,
         length=len(prompt.items),
         replies=query.reply_count,
-        weight=prompt.columns.weight,
+        weight=size.weight,
+        media=size.media,
+        surplus=size.least - size.least_weight,
         size=size.tokens,
         measured=size.base is not None,
         thread=caller.thread,

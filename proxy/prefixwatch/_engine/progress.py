@@ -117,7 +117,9 @@ class Progress(Struct, frozen=True):
     def _judged(self, turn: Turn, judged: Assessment) -> Turn:
         parent, forecast, explained, settled = judged.parent, judged.forecast, self.explanation, self.settlement
         shared, predicted = (None, None) if forecast.reusable is None else (forecast.shared, forecast.read)
-        compaction = judged.compaction
+        compaction, judgement = judged.compaction, settled.judgement
+        if compaction and settled.size:
+            compaction = replace(compaction, tokens_after=settled.size)
         return replace(
             turn,
             cache_profile=forecast.profile.name,
@@ -126,15 +128,18 @@ class Progress(Struct, frozen=True):
             parent_stored_as=parent.stored_as if parent else "",
             changes=settled.changes or explained.changes or judged.changes,
             pattern="repeated" if explained.recurring else judged.streaks.pattern,
-            outcome=settled.outcome,
-            reason=settled.reason,
+            outcome=judgement.outcome,
+            reason=judgement.reason,
+            cache_block=judgement.cache_block,
             stable_streak=judged.streaks.stable,
-            hit_streak=hit_streak(settled.outcome, judged.streaks.hit),
+            hit_streak=hit_streak(judgement.outcome, judged.streaks.hit),
             tokens=replace(turn.tokens, estimated=judged.size.tokens, shared=shared, predicted_read=predicted),
             lost_usd=settled.lost_usd,
             ledger=judged.size.ledger,
-            notes=[*judged.notes, *self.notes],
-            compaction=replace(compaction, tokens_after=settled.size) if compaction and settled.size else compaction,
+            notes=[*judged.notes, *settled.notes, *self.notes],
+            compaction=compaction or settled.compaction,
+            input_bill=settled.input_bill,
+            wasted=settled.wasted,
             opening=settled.opening or explained.opening,
         )
 

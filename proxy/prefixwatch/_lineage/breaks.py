@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch._lineage.align import Hunk, align
-from prefixwatch._model.items import SECTIONS, Item, Section, weigh
+from prefixwatch._model.items import SECTIONS, STATED, Item, Section, weigh
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.turn import Cause
 
@@ -22,29 +23,56 @@ class Break(Struct, frozen=True):
     @property
     def name(self) -> str | None:
         item = self.old or self.new
-        return (item and item.name) or None
+        return (item and _plain_name(item)) or None
 
 
 def find_breaks(old: Layout, new: Layout, reply_at: int) -> list[Break]:
     """Compare `old` with the first `reply_at` items of `new`. What follows them is new in this turn."""
     breaks = [_changed_setting(old, new, reply_at)]
     for section in SECTIONS[1:]:
-        start, end = new.span(section)
-        cut = min(end, reply_at)
-        breaks.append(_first_break(section, old.section(section), new.items[start:cut], new.items[cut:end], start))
+        (start, end), before = new.span(section), old.section(section)
+        if section == "messages":
+            start, before = _from_shared_restart(before, new)
+        cut = max(start, min(end, reply_at))
+        breaks.append(_first_break(section, before, new.items[start:cut], new.items[cut:end], start))
     return [found for found in breaks if found]
 
 
 def _changed_setting(old: Layout, new: Layout, reply_at: int) -> Break | None:
     # A setting that an appended message changes is rendered there, which is the provider's way to keep the cache.
     appended = {item.name for item in new.items[reply_at:] if item.kind == "setting"}
-    before = {item.name: item for item in old.section("settings") if item.name not in appended}
-    changed = [
-        (at, before[item.name], item)
-        for at, item in enumerate(new.section("settings"))
-        if item.name in before and before[item.name].digest != item.digest
-    ]
-    return Break("settings", "edited", *changed[0], places=len(changed)) if changed else None
+    before, now = ({item.name: item for item in layout.section("settings")} for layout in (old, new))
+    knew_optional = bool(old.items[0].trait)  # the first release stored neither traits nor optional settings
+    changed: dict[str, Break] = {}
+    for at, name in enumerate(now | before):
+        was, stands = before.get(name), now.get(name)
+        item = stands or before[name]
+        if was and stands:
+            differs = was.digest != stands.digest and not was.trait == stands.trait == "default"
+        else:
+            differs = item.trait == "optional" and knew_optional
+        if differs and _plain_name(item) not in appended:
+            # The block of a setting that has become a stated one stands further up, and has the parameter's path.
+            place = at if stands else next((at for at, one in enumerate(now) if one == _plain_name(item)), None)
+            found = Break("settings", "edited", place or 0, was, None if place is None else new.items[place])
+            changed.setdefault(_plain_name(item), found)
+    return next((replace(found, places=len(changed)) for found in changed.values()), None)
+
+
+def _plain_name(item: Item) -> str:
+    return item.name.removesuffix(STATED) if item.kind == "setting" else item.name
+
+
+def _from_shared_restart(old: Sequence[Item], new: Layout) -> tuple[int, Sequence[Item]]:
+    """The provider ignores the messages before a summary of its own, so the client is free to drop them.
+
+    Returns where the comparison starts in the request, and the old messages from that point on.
+    """
+    restarts = {item.digest: at for at, item in enumerate(old) if item.trait == "restart"}
+    for at in range(len(new.items) - 1, new.messages_at - 1, -1) if restarts else ():
+        if (digest := new.items[at].digest) in restarts:
+            return at, old[restarts[digest] :]
+    return new.messages_at, old
 
 
 def _first_break(
@@ -142,6 +170,8 @@ def _dropped(gone: Sequence[Item], oldest: bool) -> Cause:
 
 def path_of(found: Break, prompt: Prompt) -> str:
     """A JSON Pointer to the break. After a removal: what now stands in the item's place, or else its list."""
+    if found.section == "settings" and not found.new:
+        return prompt.path_of_section("messages") if found.name == "citations" else f"/{found.name}".replace(".", "/")
     start, end = prompt.span(found.section)
     stands = found.at < end
     if found.old and not found.new and not found.old.first and found.at > start:

@@ -9,7 +9,7 @@ from prefixwatch._lineage.evidence import Table, those
 from prefixwatch._lineage.query import Query
 from prefixwatch._lineage.replies import lead_of
 from prefixwatch._lineage.similarity import instructed_alike, shared_chars
-from prefixwatch._model.columns import Columns
+from prefixwatch._model.columns import RESTART, Columns
 from prefixwatch._model.items import CHUNK_CHARS, Item
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.trace import Trace
@@ -66,7 +66,8 @@ def signs_of_compaction(query: Query, old: Layout, trace: Trace, quoting: Set[in
     familiar = {item.masked for item in old.items}
     gap = _gap([*replies, trace.reply], new, familiar)
     if gap is None:
-        return those({Sign.CLIENT_SAYS_SO: says_so})
+        restarts = any(new.items[at].masked not in familiar for at in new.columns.marked(RESTART))
+        return those({Sign.CLIENT_SAYS_SO: says_so, Sign.MARKED_SUMMARY: restarts})
 
     fresh = [at for at in range(gap.start, gap.end or len(new.items)) if new.items[at].masked not in familiar]
     texts = [at for at in fresh if new.items[at].kind == "text"]

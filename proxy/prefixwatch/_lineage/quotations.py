@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 
 from prefixwatch._lineage.query import Caller
-from prefixwatch._model.items import Block
+from prefixwatch._model.columns import RESTART
+from prefixwatch._model.items import Block, Item
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._text.strings import utf8
 
@@ -18,8 +19,10 @@ _OPENING_ITEMS = 12
 _LINES_SEARCHED = 96
 
 
-def keys_to_file(caller: Caller, reply: Sequence[Block]) -> list[bytes]:
+def keys_to_file(caller: Caller, reply: Sequence[Block], items: Sequence[Item]) -> list[bytes]:
     """The keys of a reply's last lines. Its start may be analysis that the client cuts off."""
+    if summaries := [item for item in items if item.kind == "summary"]:  # a provider's own comes back whole
+        return [_summary_key(caller, summaries[-1])]
     if any(block.kind == "call" for block in reply):
         return []
     lines = _line_endings("\n".join([block.text for block in reply if block.kind == "text"]))
@@ -30,7 +33,8 @@ def keys_to_look_up(caller: Caller, prompt: Prompt) -> dict[bytes, int]:
     """The keys of lines that may be quotations, each with its item. Every item gets a share, taken from its end."""
     places = _possible_summaries(prompt)
     share = _LINES_SEARCHED // max(1, len(places))
-    return {_key(caller, line): at for at in places for line in _line_endings(prompt.text(at) or "")[-share:]}
+    keys = {_key(caller, line): at for at in places for line in _line_endings(prompt.text(at) or "")[-share:]}
+    return keys | {_summary_key(caller, prompt.items[at]): at for at in prompt.columns.marked(RESTART)[-1:]}
 
 
 def _possible_summaries(prompt: Prompt) -> list[int]:
@@ -50,3 +54,7 @@ def _line_endings(text: str) -> list[str]:
 
 def _key(caller: Caller, line: str) -> bytes:
     return caller.key(b"line", utf8(line))
+
+
+def _summary_key(caller: Caller, summary: Item) -> bytes:
+    return caller.key(b"summary", summary.digest)

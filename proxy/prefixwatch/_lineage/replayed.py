@@ -31,6 +31,8 @@ def replay_notes(reply: Sequence[Item], following: Sequence[Item]) -> list[Note]
         for original, copy in zip(said, sent, strict=True):
             if original.normalized != copy.normalized:
                 notes.append("reply_edited")
+            elif original.trait == "no_id":
+                continue  # the client had to make one up
             elif original.call != copy.call:
                 notes.append("call_id_invented")
             elif original.digest != copy.digest:

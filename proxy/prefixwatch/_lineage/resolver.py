@@ -90,10 +90,12 @@ def _by_reply_id(query: Query, nominees: Sequence[str]) -> Asking[Match]:
     old: Layout | None = yield LoadLayout(parent.turn.address)
     if old is None:
         return Match(query, "unknown", notes=["unseen_turns"], account=parent.account)
-    query = Query(query.prompt.continuing(old, parent.trace.reply, "/previous_response_id"), caller)
+    query = Query(query.prompt.continuing(old, parent.trace.reply), caller)
     # Instructions are not inherited. A request that leaves them out has lost them by mistake, and is no side request.
     if parent.trace.whole and query.prompt.has("instructions") and not same_agent(old, query.prompt):
         return Match(query, "new", about=parent.turn.address)
+    if parent.trace.compacting and any(item.kind == "summary" for item in parent.trace.reply):
+        return Match(query, "compaction", parent, old, account=parent.account)
     if parent.carried_on:
         found = yield from _look_up([matchers.prompt_key(caller, query.ending.prompt)], nominees)
         if same := [one for one in found if one.trace.prompt == query.ending.prompt]:

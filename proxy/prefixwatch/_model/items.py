@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from prefixwatch._text.links import links_in
+
 Section = Literal["settings", "tools", "instructions", "messages"]
 SECTIONS: tuple[Section, ...] = ("settings", "tools", "instructions", "messages")
 
@@ -15,6 +17,24 @@ Kind = Literal["setting", "tool", "text", "call", "result", "reasoning", "media"
 # are guesses: `summary_like` speaks of a summary, and `recap` of a summary of the conversation.
 Hint = Literal["", "asks_summary", "summary", "summary_like", "recap", "placeholder"]
 
+# What sets an item apart from others of its kind.
+Trait = Literal[
+    "",
+    "default",  # a setting that has the model's default value
+    "chosen",  # a setting that has another value
+    "optional",  # a setting that is an item only while it is set
+    "marker",  # a cache marker that stands alone in a list, and is not rendered
+    "cites",  # a document with citations turned on
+    "link",  # media behind a URL
+    "restart",  # a summary that the provider wrote, after which it ignores the earlier messages
+    "transient",  # a message that the provider stops rendering after a while
+    "no_id",  # a call to which the model gave no id
+    "sandbox",  # a call by a program on the provider's side, or its result, which the model never sees
+    "hosted",  # a call that the provider ran itself, or its result
+]
+
+STATED = " (stated)"  # ends the name of an optional setting that shares its parameter with a fixed one
+
 DIGEST_BYTES = 8
 CALL_BYTES = 6
 CHUNK_CHARS = 256
@@ -23,8 +43,23 @@ FIRST_LINE_BYTES = 4  # a sketch begins with a digest of the first line
 MESSAGE_TOKENS = 4  # a chat template wraps each message in a few tokens of its own
 
 
+class Media(Struct, frozen=True, gc=False):
+    """What images, documents and audio take, in the provider's tokens."""
+
+    tokens: int = 0  # the best guess
+    least: int = 0
+    finer: int = 0  # how many more they take on a model that reads images at a higher resolution
+
+    def __add__(self, other: "Media") -> "Media":
+        return Media(self.tokens + other.tokens, self.least + other.least, self.finer + other.finer)
+
+
 class Block(Struct, frozen=True, gc=False):
-    """One tool, instruction block or message block, reduced to what the provider renders."""
+    """One tool, instruction block or message block, reduced to what the provider renders.
+
+    Its digest covers the kind, role, text, name, call id and `opaque`. Replicas of different releases compare digests,
+    so those fields must keep their values for a given request. The others are free to change.
+    """
 
     kind: Kind
     role: Role
@@ -33,13 +68,25 @@ class Block(Struct, frozen=True, gc=False):
     name: str = ""
     call_id: str = ""
     opaque: str = ""  # rendered but not text: image data, encrypted reasoning, the exact role
-    opaque_tokens: int = 0
+    media: Media = Media()
+    counted: str | None = None  # the text that the provider counts, where that is not `text`
     signature: str = ""  # a value from the provider that identifies the reply this block came from
     breakpoint: int = 0  # the lifetime in seconds that a cache marker on this block asks for
     exempt: bool = False  # the hosted provider leaves it out of the prompt; a self-hosted server renders it
+    trait: Trait = ""
+
+    @property
+    def countable(self) -> str:
+        return self.text if self.counted is None else self.counted
+
+    @property
+    def shown(self) -> str:
+        """For an excerpt: the text, and the URL of any media."""
+        links = links_in(self.opaque) if self.kind in ("media", "result") else []
+        return "\n".join(filter(None, [self.text, *links])) if links else self.text
 
 
-class Item(Struct, frozen=True, array_like=True, gc=False):
+class Item(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A block's fingerprint. It holds no prompt text. It is stored, so add fields at the end only, with defaults."""
 
     digest: bytes  # equal for blocks that the provider renders alike
@@ -57,6 +104,19 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
     hint: Hint
     first: bool = True  # whether it begins a message
     listed: bool = False  # whether it was sent in the list of messages, whatever its section
+    trait: Trait = ""
+    doubtful: int = 0  # how many of its tokens the provider may not count
+    media: int = 0  # how many of its tokens are an estimate for media
+    finer: int = 0  # see `Media`
+
+    @property
+    def least_tokens(self) -> int:
+        """Its text, with its media at their smallest."""
+        return self.tokens - min(self.media, self.doubtful)
+
+    @property
+    def has_excerpt(self) -> bool:
+        return self.chars > 0 or self.trait == "link"
 
 
 def weigh(items: Iterable[Item]) -> int:

@@ -5,8 +5,9 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from prefixwatch._model.columns import CALL, MODEL, Columns
+from prefixwatch._model.columns import CALL, HOSTED, MODEL, SANDBOX, Columns
 from prefixwatch._model.items import MESSAGE_TOKENS, SECTIONS, Block, Item, Section
+from prefixwatch._model.rendering import OldReasoning, Rendering, render, results_for
 from prefixwatch._model.runs import Breakpoint, Element, Items, Origin, Run, pack
 
 
@@ -43,14 +44,21 @@ class Envelope(Struct, frozen=True):
 
     model: str = ""
     previous: str = ""  # the reply whose history this request continues without repeating it
+    previous_path: str = ""  # where it names that reply
+    inherits_head: bool = False  # it continues that reply's tools and instructions too, unless it sends its own
     hidden: bool = False  # part of the prompt is kept by the provider, where it cannot be followed
     stored: bool = False  # a later request may name this one's reply as its `previous`
     makes_room: bool = False  # the provider shortens a prompt that is too long
+    long_context: bool = False  # it asks for more than the model's listed window
     compacting: bool = False
     cache_key: str = ""
     breakpoint: int = 0  # a marker on the request as a whole: the lifetime that it asks for
     explicit: bool = False  # only markers cause caching, even at a provider that caches by itself
     lifetime: int = 0  # seconds, where the request chooses
+    tier: str = ""  # the service tier and the speed that it asks for
+    speed: str = ""
+    old_reasoning: OldReasoning | None = None  # where the request chooses; then filled in from the model's profile
+    large_images: bool = False  # from the model's profile
 
 
 class Extent(Struct, frozen=True):
@@ -66,7 +74,7 @@ class Prompt(Layout, frozen=True):
     items: Items
     runs: Mapping[Section, Sequence[Run]]
     columns: Columns
-    sizes: list[int]  # the tokens of each item
+    rendering: Rendering
     breakpoints: list[Breakpoint]
     fields: Mapping[Section, str]  # the field of the body that holds each section, or would
     envelope: Envelope
@@ -90,7 +98,18 @@ class Prompt(Layout, frozen=True):
         ]
         if envelope.breakpoint:
             breakpoints.append((len(items), envelope.breakpoint))
-        return cls(items, starts, runs, columns, columns.sizes(), breakpoints, fields, envelope, blocks)
+        rendering = render(
+            items, columns, starts[2], envelope.old_reasoning or "unknown", large_images=envelope.large_images
+        )
+        return cls(items, starts, runs, columns, rendering, breakpoints, fields, envelope, blocks)
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.rendering.sizes
+
+    @property
+    def weight(self) -> int:
+        return self.rendering.weight
 
     def path(self, at: int) -> str:
         origin = self.items.origin(at)
@@ -105,7 +124,7 @@ class Prompt(Layout, frozen=True):
     def text(self, at: int) -> str | None:
         """Read an item's text from the body again. None for history that the provider holds."""
         origin = self.items.origin(at)
-        return None if origin.block is None else self.blocks(origin)[origin.block].text
+        return None if origin.block is None else self.blocks(origin)[origin.block].shown
 
     def texts(self, places: Iterable[int]) -> dict[bytes, str]:
         """The texts of several items by their digests, reading each message once."""
@@ -114,7 +133,7 @@ class Prompt(Layout, frozen=True):
         for _, group in groupby(origins, lambda pair: pair[0].element_path):
             held = [(origin, origin.block, at) for origin, at in group if origin.block is not None]
             blocks = self.blocks(held[0][0]) if held else ()
-            found.update({self.items[at].digest: blocks[block].text for _, block, at in held})
+            found.update({self.items[at].digest: blocks[block].shown for _, block, at in held})
         return found
 
     def weight_of(self, items: int) -> int:
@@ -127,17 +146,23 @@ class Prompt(Layout, frozen=True):
             return []
         return [at for at, size in enumerate(self.sizes[start:], start) if size > tokens]
 
+    def is_clients_result(self, at: int) -> bool:
+        """Whether the item is a result that the client produced for the model to read."""
+        providers = (results_for(self.items, self.columns, mark) for mark in (HOSTED, SANDBOX))
+        return self.items[at].kind == "result" and not any(at in places for places in providers)
+
     def newest(self) -> list[Item]:
         """The message items after the model's last reply."""
         return self.items[max(self.messages_at, self.columns.mask(CALL + MODEL).rfind(1) + 1) :]
 
-    def continuing(self, earlier: Layout, reply: Sequence[Item], field: str) -> "Prompt":
-        """This prompt with the history that the provider puts before it, which `field` names."""
+    def continuing(self, earlier: Layout, reply: Sequence[Item]) -> "Prompt":
+        """This prompt with the history that the provider puts before it."""
         runs: dict[Section, Sequence[Run]] = {}
         for section, own in self.runs.items():
-            items = [item for item in earlier.section(section) if item.listed]
+            inherited = self.envelope.inherits_head and not self.has(section)
+            items = [item for item in earlier.section(section) if item.listed or inherited]
             items += reply if section == "messages" else ()
             element = Element(section, tuple(items), ("",) * len(items), ())
-            history = Run.of(section, field, None, [(element, pack(element))])
+            history = Run.of(section, self.envelope.previous_path, None, [(element, pack(element))])
             runs[section] = [history, *own] if section == "messages" else [*own, history]
         return Prompt.of(runs, self.fields, self.envelope, self.blocks)

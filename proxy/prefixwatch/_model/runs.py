@@ -14,7 +14,7 @@ from prefixwatch._model.items import Item, Section
 
 Breakpoint = tuple[int, int]  # how many items a cache marker covers, and the lifetime in seconds that it asks for
 
-_RUN_BYTES, _ELEMENT_BYTES, _ITEM_BYTES = 800, 84, 24
+_RUN_BYTES, _ELEMENT_BYTES, _ITEM_BYTES = 860, 84, 25
 _FEW_ITEMS = 16
 
 

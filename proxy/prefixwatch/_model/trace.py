@@ -9,7 +9,7 @@ from prefixwatch._model.items import Item, Section
 from prefixwatch._model.turn import Turn
 
 
-class CacheState(Struct, frozen=True, array_like=True):
+class CacheState(Struct, frozen=True, array_like=True, omit_defaults=True):
     """What the provider should be holding: the prompt of the last turn in this line that it processed."""
 
     length: int  # in items
@@ -18,7 +18,10 @@ class CacheState(Struct, frozen=True, array_like=True):
     lifetime: int | None
     routing: bytes  # a digest of the credential, the cache key and any affinity header
     entries: list[int]  # how many items each written entry covers
-    broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed
+    broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed, or by the server
+    cached: int = 0  # the tokens of the last entry, as reported, where that ends before the prompt does
+    host: str = ""  # the provider that an aggregator chose
+    step: int = 0  # the largest number that divides every read in this line, on a cache whose blocks are not known
 
 
 class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -44,6 +47,8 @@ class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     in_flight: bool = False  # its reply has not ended yet
     account: str = ""  # the budget that it spends from, where that is not its family's
     stock_reply: bool = False  # an earlier turn got the same reply
+    surplus: int = 0  # by how much its size is known to differ from its least weight
+    media: int = 0  # how much of its weight is an estimate for media
 
 
 class Record(Struct, frozen=True):

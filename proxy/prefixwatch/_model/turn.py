@@ -11,11 +11,13 @@ from msgspec import Struct, field
 
 from prefixwatch._model.items import Kind, Section
 
+NANO = 1_000_000_000  # dollars are added up as whole billionths
+
 Verdict = Literal["new", "retry", "append", "fork", "compaction", "bust", "unknown"]
 Cause = Literal["reordered", "reformatted", "volatile", "slid", "pruned", "added", "removed", "edited"]
-ProfileName = Literal["openai", "openai-breakpoints", "anthropic", "gemini", "deepseek", "vllm", "llama.cpp"]
+ProfileName = Literal["openai", "openai-breakpoints", "anthropic", "gemini", "deepseek", "qwen", "vllm", "llama.cpp"]
 Outcome = Literal["unknown", "cold", "hit", "miss"]
-Reason = Literal["compaction", "bust", "no_breakpoint", "routing", "expired", "lookback", "provider"]
+Reason = Literal["compaction", "bust", "server_edit", "no_breakpoint", "routing", "expired", "lookback", "provider"]
 Pattern = Literal["once", "repeated", "alternating"]
 Rule = Literal[
     "rewrite",
@@ -43,6 +45,10 @@ Note = Literal[
     "reasoning_dropped",
     "reply_reformatted",
     "reply_edited",
+    "context_edited",
+    "reasoning_stripped",
+    "prompt_cut",
+    "large_cache_blocks",
 ]
 
 
@@ -160,6 +166,10 @@ class Turn(Struct, frozen=True, array_like=True, omit_defaults=True):
     # A turn's id is normally its address. They differ when the id was sent out before the conversation was known.
     stored_as: str = ""
     parent_stored_as: str = ""
+    # For the share of the bill that is wasted, in billionths of a dollar. A model with no price counts at typical ones.
+    input_bill: int = 0
+    wasted: int = 0
+    cache_block: int | None = None  # the size in which the server seems to cache, where that explains a miss
 
     @property
     def address(self) -> str:

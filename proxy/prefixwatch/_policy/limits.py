@@ -6,11 +6,12 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixwatch._cache.sizes import Size
 from prefixwatch._lineage.compaction import asks_for_summary
 from prefixwatch._lineage.match import Match
 from prefixwatch._model.client import Client
 from prefixwatch._model.reply import Overflow
-from prefixwatch._model.turn import Finding, Ledger, refusal_among
+from prefixwatch._model.turn import Finding, refusal_among
 from prefixwatch._policy.policy import Policy
 
 
@@ -32,25 +33,24 @@ def apply_limits(
     policy: Policy,
     client: Client,
     match: Match,
-    size: int,
-    ledger: Ledger,
+    size: Size,
     on_busts: Sequence[Finding] = (),
     last: LastOverflow | None = None,
 ) -> Ruling:
     """`on_busts` holds the rewrite and churn findings. `last` matters only if the ruling without it `overflows`."""
     prompt, parent = match.query.prompt, match.parent
     compacting = client.compacting or asks_for_summary(prompt)
-    relieved = prompt.envelope.makes_room or client.long_context
-    on_window = [] if compacting else list(policy.window_findings(size, ledger, relieved=relieved))
+    relieved = prompt.envelope.makes_room or prompt.envelope.long_context or client.long_context
+    on_window = [] if compacting else list(policy.window_findings(size, relieved=relieved))
     overflows, overflow = refusal_among(on_window) is not None, None
     if overflows:
         if last and parent and parent.turn.time > last.time and not parent.trace.compacting:
             last = None  # an ordinary turn has fitted since
         compacting = last is not None and _answers_with_a_summary(match, last)
-        if why := _why_final(match, size, ledger, again=last is not None):
+        if why := _why_final(match, size, again=last is not None):
             on_window = [replace(on_window[0], message=f"{on_window[0].message} {why}")]
         else:
-            overflow = Overflow(size, ledger.limit or 0)
+            overflow = Overflow(size.tokens, size.ledger.limit or 0)
     findings = policy.findings_on_items(prompt, compacting=compacting, on_busts=on_busts)
     if compacting or refusal_among(findings):
         overflow = None
@@ -65,9 +65,9 @@ def _answers_with_a_summary(match: Match, last: LastOverflow) -> bool:
     return asks and prompt.items[-1].digest != last.last_item and not had_its_chance
 
 
-def _why_final(match: Match, size: int, ledger: Ledger, *, again: bool) -> str | None:
+def _why_final(match: Match, size: Size, *, again: bool) -> str | None:
     """Why compacting cannot help, if it cannot."""
-    tokens_for_each = min(1, size / max(1, match.query.prompt.columns.weight))
+    ledger, tokens_for_each = size.ledger, min(1, size.tokens / max(1, size.weight))
     if (ledger.tools + ledger.instructions) * tokens_for_each >= (ledger.limit or 0):
         return "The tools and instructions alone do not fit, so a summary cannot help."
     if again or match.verdict == "compaction":

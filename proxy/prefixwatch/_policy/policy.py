@@ -11,10 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache import advice
+from prefixwatch._cache.sizes import Size
 from prefixwatch._model.columns import FRAGMENT
 from prefixwatch._model.items import Item
 from prefixwatch._model.prompt import Prompt
-from prefixwatch._model.turn import Change, Finding, Ledger, Pattern, ProfileName, Rule
+from prefixwatch._model.turn import Change, Finding, Pattern, ProfileName, Rule
 from prefixwatch._policy.ledger import blame, name_of
 from prefixwatch._policy.settings import Limits, Rules
 
@@ -56,7 +57,7 @@ class Policy(Struct, frozen=True):
         if self.limits.item_action != "truncate" or self.rules.shadow:
             return []
         cap, _ = self.limits.result_cap
-        return [at for at in prompt.above(cap) if prompt.items[at].kind == "result"]
+        return [at for at in prompt.above(cap) if prompt.is_clients_result(at)]
 
     def truncated(self, prompt: Prompt, cut: list[int]) -> Finding:
         at = max(cut, key=lambda at: prompt.items[at].tokens)
@@ -83,9 +84,11 @@ class Policy(Struct, frozen=True):
         large = sorted(prompt.above(threshold), key=lambda at: -prompt.items[at].tokens)
         for at in large:
             item = prompt.items[at]
-            cap, setting = result_cap if item.kind == "result" else other_cap
+            cap, setting = result_cap if prompt.is_clients_result(at) else other_cap
+            # A cap that the operator did not set refuses only what is sure to pass it.
+            tokens = item.tokens if setting in limits.model_fields_set else item.least_tokens
             transcript = compacting and item.kind == "text" and at >= prompt.messages_at
-            if item.tokens > cap and not transcript and limits.item_action != "off":
+            if tokens > cap and not transcript and limits.item_action != "off":
                 message = f", {_excess(item.tokens, cap, f'limits.{setting}')}"
                 finding = _about(prompt, at, "item", message, cap)
                 if self.rules.shadow and limits.item_action == "truncate" and item.kind == "result":
@@ -145,12 +148,15 @@ class Policy(Struct, frozen=True):
                 message = f"{advice.diagnosis(change, profile)} (rules.{rule}_action)"
                 yield from self._enforce(enforcement, Finding(rule, message, change.path, change.lost_tokens, floor))
 
-    def window_findings(self, estimate: int, ledger: Ledger, *, relieved: bool) -> Iterator[Finding]:
-        """With `relieved`, the provider will make room itself. Only the model's own limit has a margin."""
-        limits, limit = self.limits, ledger.limit
+    def window_findings(self, size: Size, *, relieved: bool) -> Iterator[Finding]:
+        """The operator's limit holds the estimate. The model's own holds the lower bound, and has a margin.
+
+        With `relieved`, the provider will make room itself.
+        """
+        limits, estimate, ledger, limit = self.limits, size.tokens, size.ledger, size.ledger.limit
         if limit is None or (relieved and not limits.window_tokens):
             return
-        if estimate > (limits.window_tokens or limit * (1 + limits.window_margin)):
+        if estimate > limit if limits.window_tokens else size.least > limit * (1 + limits.window_margin):
             source = (
                 "limits.window_tokens" if limits.window_tokens else "this model (limits.window_tokens overrides it)"
             )

@@ -6,9 +6,7 @@ from itertools import product
 from typing import Any, Literal, NamedTuple, get_args
 
 from prefixwatch._model.items import SECTIONS
-from prefixwatch._model.turn import Action, Cause, Reason, Rule, Turn
-
-NANO = 1_000_000_000  # dollars are added up as whole billionths
+from prefixwatch._model.turn import NANO, Action, Cause, Reason, Rule, Turn
 
 Totals = Counter[str]
 
@@ -50,9 +48,10 @@ def loss_of(turn: Turn) -> Loss:
 
 
 def is_heavy(turn: Turn) -> bool:
-    """Whether the turn lost enough for an alert, or for `check` to fail."""
-    refused_loss = max((change.lost_tokens for change in turn.changes), default=0) if turn.refusal else 0
-    return max(loss_of(turn).tokens, refused_loss) >= turn.lost_tokens_floor
+    """Whether the turn lost enough for an alert, or for `check` to fail. One that was not billed goes by its breaks."""
+    unbilled = turn.refusal or (turn.verdict == "bust" and turn.tokens.input is None)
+    behind_breaks = max((change.lost_tokens for change in turn.changes), default=0) if unbilled else 0
+    return max(loss_of(turn).tokens, behind_breaks) >= turn.lost_tokens_floor
 
 
 def problems_of(turn: Turn) -> Iterator[tuple[Problem, Loss]]:
@@ -81,6 +80,9 @@ def count(turn: Turn, totals: Totals) -> None:
     if turn.cost_usd is not None:
         totals["priced"] += 1
         totals["cost"] += round(turn.cost_usd * NANO)
+    if turn.input_bill:
+        totals["input_bill"] += turn.input_bill
+        totals["wasted"] += turn.wasted
     count_loss(loss_of(turn), totals)
 
 
@@ -124,4 +126,5 @@ def figures(totals: Totals) -> dict[str, Any]:
         "cost_per_turn_usd": totals["cost"] / NANO / totals["priced"] if totals["priced"] else None,
         "lost_tokens": totals["lost_tokens"],
         "lost_usd": lost_usd(totals) if judged else None,
+        "waste_share": totals["wasted"] / totals["input_bill"] if totals["input_bill"] else None,
     }

@@ -31,7 +31,8 @@ def turn_json(turn: Turn) -> dict[str, Any]:
         "fix": advice.fix_of(turn),
     }
     shown |= plain(turn) | {"family": turn.family or None}
-    del shown["stored_as"], shown["parent_stored_as"]
+    shown["waste_share"] = round(turn.wasted / turn.input_bill, 4) if turn.input_bill else None
+    del shown["stored_as"], shown["parent_stored_as"], shown["input_bill"], shown["wasted"]
     for change, as_json in zip(turn.changes, shown["changes"], strict=True):
         as_json["fix"] = advice.fix_for(change, turn.cache_profile)
     return shown

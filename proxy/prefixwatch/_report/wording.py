@@ -26,8 +26,9 @@ _CAUSES = {
     "edited": "Edited {}",
 }
 _REASONS = {
+    "server_edit": "The server changes the prompt",
     "no_breakpoint": "No marker asks for caching",
-    "routing": "The cache key or credential changes",
+    "routing": "The cache key, credential or host changes",
     "expired": "The cache expired during a pause",
     "lookback": "The last entry is beyond the lookback",
     "provider": "The provider missed an intact prefix",

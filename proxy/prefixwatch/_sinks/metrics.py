@@ -212,6 +212,9 @@ class Metrics:
         )
         yield CounterMetricFamily("prefixwatch_sink_errors", "Faults in handing a turn to a sink.", health.sink_errors)
         yield CounterMetricFamily("prefixwatch_shed", "Turns rejected because the buffers were full.", health.shed)
+        yield CounterMetricFamily(
+            "prefixwatch_unjudged_posts", "POSTs in no known dialect, which pass every limit.", health.unjudged_posts
+        )
         for collector in (health.overhead, self._estimate_error, self._process):
             for metric in collector.collect():
                 metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]

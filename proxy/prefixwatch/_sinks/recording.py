@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -20,6 +21,7 @@ from prefixwatch._sinks.lines import LineFile, LineStream
 from prefixwatch._sinks.outlet import Outlet
 from prefixwatch._sinks.redaction import credentials_among, redacted, without_credentials
 from prefixwatch._wire.clients import RELEVANT_HEADERS
+from prefixwatch._wire.framing import is_binary
 from prefixwatch._wire.values import obj, string
 
 if sys.version_info >= (3, 14):
@@ -91,8 +93,11 @@ def _line(exchange: Recorded) -> bytes:
     body, secrets = without_credentials(exchange.body)
     secrets += credentials_among([*exchange.headers.items(), *parse_qsl(query)])
     if exchange.status is not None:
-        reply = exchange.reply.decode(errors="replace")
-        fields["response"] = {"status": exchange.status, "content_type": exchange.content_type, "body": reply}
+        fields["response"] = {"status": exchange.status, "content_type": exchange.content_type}
+        if is_binary(exchange.content_type):
+            fields["response"]["body_base64"] = b64encode(exchange.reply).decode()
+        else:
+            fields["response"]["body"] = exchange.reply.decode(errors="replace")
     body = body.translate(None, b"\r\n") or b"null"  # In valid JSON, a line break can only be white space.
     return redacted(b'%b, "body": %b}\n' % (json.dumps(fields).encode()[:-1], body), secrets)
 
@@ -167,9 +172,18 @@ def _exchange(line: str) -> Recorded:
         _as_bytes(fields.get("body")),
         status and int(status),
         string(response.get("content_type")),
-        _as_bytes(response.get("body", "")),
+        _reply_of(response),
         string(fields.get("upstream")),
     )
+
+
+def _reply_of(response: dict[str, Any]) -> bytes:
+    if response.get("body_base64") is None:
+        return _as_bytes(response.get("body", ""))
+    try:
+        return b64decode(response["body_base64"])
+    except (ValueError, TypeError):
+        raise ValueError("`response.body_base64` is not base64") from None
 
 
 def _as_bytes(body: object) -> bytes:

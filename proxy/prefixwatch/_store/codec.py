@@ -18,7 +18,18 @@ from prefixwatch._model.turn import Turn
 
 T = TypeVar("T")
 
-NEWER_RULES = frozenset({"unchecked_budget"})  # those that the first release does not know
+# The values that the first release does not know.
+NEWER_VALUES = frozenset(
+    {
+        "unchecked_budget",
+        "server_edit",
+        "qwen",
+        "context_edited",
+        "reasoning_stripped",
+        "prompt_cut",
+        "large_cache_blocks",
+    }
+)
 # What stands in for an unknown value in a field that has no default.
 _SUBSTITUTES = {"kind": "other", "role": "user", "hint": "", "cause": "edited"}
 
@@ -45,10 +56,21 @@ class _UnknownValue(Exception):
 
 def encode_record(record: Record) -> bytes:
     turn = record.turn
-    findings = [one for one in turn.findings if one.rule not in NEWER_RULES]
-    if turn.id == turn.address and len(findings) == len(turn.findings):
+    values = (turn.reason, turn.cache_profile, *turn.notes, *[one.rule for one in turn.findings])
+    if turn.id == turn.address and NEWER_VALUES.isdisjoint(values):
         return encode((turn, record.trace))
-    return encode((replace(turn, id=turn.address, findings=findings), record.trace, turn))
+    return encode((_for_first_release(turn), record.trace, turn))
+
+
+def _for_first_release(turn: Turn) -> Turn:
+    return replace(
+        turn,
+        id=turn.address,
+        reason="provider" if turn.reason in NEWER_VALUES else turn.reason,
+        cache_profile=None if turn.cache_profile in NEWER_VALUES else turn.cache_profile,
+        notes=[one for one in turn.notes if one not in NEWER_VALUES],
+        findings=[one for one in turn.findings if one.rule not in NEWER_VALUES],
+    )
 
 
 def decode_record(encoded: bytes) -> Record:

@@ -210,7 +210,7 @@ def _release_writes(turns: list[Turn]) -> Iterable[op.Operation]:
             count(turn, totals)
             for problem, loss in problems_of(turn):
                 label = " ".join(problem)
-                added = problems[_NEWER + label if problem.subject in codec.NEWER_RULES else label]
+                added = problems[_NEWER + label if problem.subject in codec.NEWER_VALUES else label]
                 added["turns"] += 1
                 count_loss(loss, added)
                 values[f"={label}".encode()] = turn.address.encode()

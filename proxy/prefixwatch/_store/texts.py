@@ -14,7 +14,7 @@ class Texts:
         self._written = recently_written(ttl)
 
     def lacks(self, item: Item) -> bool:
-        return item.chars > 0 and item.digest not in self._written
+        return item.has_excerpt and item.digest not in self._written
 
     async def keep(self, texts: Mapping[bytes, str]) -> None:
         await self._backend.run(*(op.Put(key("x") + digest, utf8(text), self._ttl) for digest, text in texts.items()))
@@ -22,7 +22,7 @@ class Texts:
 
     async def of(self, item: Item | None) -> str | None:
         """Empty for no item, and None for a text that is not kept."""
-        if item is None or not item.chars:
+        if item is None or not item.has_excerpt:
             return ""
         ((found,),) = await self._backend.run(op.Get([key("x") + item.digest]))
         if found is None:

@@ -1,6 +1,8 @@
 """The port that agents connect to. Bytes go through untouched, and the engine reads a copy."""
 
 import asyncio
+import logging
+import re
 import socket
 import struct
 import time
@@ -22,11 +24,14 @@ from prefixwatch._transport.buffers import BufferLease, Buffers
 from prefixwatch._transport.upstream import Upstreams, end_to_end
 from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS
-from prefixwatch._wire.dialects import DIALECTS, dialect_of
+from prefixwatch._wire.dialects import DIALECTS, base_url_mistake, dialect_of
 from prefixwatch._wire.dialects.base import Dialect
 from prefixwatch._wire.tap import Tap
 
+log = logging.getLogger(__name__)
+
 _NOT_FORWARDED = ("host", "expect", *OWN_HEADERS)
+_SIGNED_BY = re.compile(r"AWS4-\S+ Credential=([^/,\s]+)")  # the rest of an AWS signature changes with each request
 _UPSTREAM_FAILURES = (aiohttp.ClientError, TimeoutError)
 
 
@@ -35,6 +40,7 @@ class Relay:
         self._engine, self._upstreams, self._health = engine, upstreams, engine.health
         self._buffers, self._recorder = buffers, recorder
         self._routes = engine.config.routes()
+        self._hinted = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._health.open_requests += 1
@@ -61,6 +67,8 @@ class Relay:
         headers = end_to_end(request.headers, _NOT_FORWARDED)
         if dialect:
             return await self._turn(request, route, target, headers, dialect)
+        if request.method == "POST":
+            self._health.unjudged_posts += 1
         return await self._pass_through(request, route, target, headers)
 
     async def _pass_through(
@@ -95,8 +103,7 @@ class Relay:
                 return _error(dialect, 408, "the request's body did not arrive in time.")
             try:
                 if isinstance(answer, Refusal):
-                    retry = {"retry-after": "1"} if answer.retry else {"x-should-retry": "false"}
-                    own = retry | await exchange.headers()
+                    own = answer.headers | await exchange.headers()
                     response: web.StreamResponse = web.json_response(answer.body, status=answer.status, headers=own)
                 else:
                     response = await self._forward(request, route, target, headers, exchange, answer)
@@ -122,6 +129,8 @@ class Relay:
             unread = error
         started, now = time.perf_counter(), time.time()
         lowered = {name.lower(): value for name, value in request.headers.items()}
+        if len(lowered) < len(request.headers):  # a header on several lines is one list
+            lowered = {name: ", ".join(dict.fromkeys(request.headers.getall(name))) for name in lowered}
         incoming = Request(route, dialect, request.path, lowered, body, now, _credential(request), lease)
         exchange = self._engine.begin(incoming)
         admission = await exchange.admit(incoming, unread)
@@ -162,6 +171,8 @@ class Relay:
         self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, exchange: Exchange | None
     ) -> web.StreamResponse:
         async with upstream:  # leaving this block early closes the upstream call
+            if upstream.status == 404:
+                self._hint_at_base_url(upstream.url.path, request)
             headers, arrived = end_to_end(upstream.headers), upstream.content.is_eof()
             tap = None
             if exchange:
@@ -181,6 +192,11 @@ class Relay:
                 self._health.upstream_errors["cut"] += 1
                 _cut(request)
             return response
+
+    def _hint_at_base_url(self, forwarded_path: str, request: web.BaseRequest) -> None:
+        if request.method == "POST" and not self._hinted and (mistake := base_url_mistake(forwarded_path)):
+            self._hinted = True
+            log.warning("the upstream answered a POST with 404, and its path %s. Check the agent's base URL", mistake)
 
     @staticmethod
     async def _pump(
@@ -214,6 +230,8 @@ class Relay:
 
 def _credential(request: web.BaseRequest) -> str:
     found = [request.headers[name] for name in CREDENTIAL_HEADERS if name in request.headers]
+    if found and (signed := _SIGNED_BY.match(found[0])):
+        return signed[1]
     return " ".join([*found, *request.query.getall("key", ())] if "?" in request.raw_path else found)
 
 
@@ -228,5 +246,6 @@ def _cut(request: web.BaseRequest) -> None:
 def _error(
     dialect: Dialect | None, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> web.Response:
-    body = (dialect or DIALECTS[0]).error(status, f"prefixwatch: {message}")
-    return web.json_response(body, status=status, headers=headers)
+    dialect = dialect or DIALECTS[0]
+    headers = {**dialect.error_headers(status), **(headers or {})}
+    return web.json_response(dialect.error(status, f"prefixwatch: {message}"), status=status, headers=headers)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from prefixwatch._cache.profiles import Profile
 from prefixwatch._model.items import MESSAGE_TOKENS, Block, Kind, Section
 from prefixwatch._model.prompt import Extent
 from prefixwatch._model.runs import Element
@@ -41,7 +42,7 @@ class Part(Struct, frozen=True):
 
 class Draft(Struct, frozen=True):
     body: Body
-    settings: Sequence[str]
+    profile: Profile
     parts: Sequence[Part]
     extent: Extent
     work: int  # what finishing it takes, as if it were all bytes of new text
@@ -66,12 +67,12 @@ def extent_of(parts: Sequence[Part]) -> Extent:
     for part in parts:
         for run in part.stretch.runs:
             one = run.columns
-            rows.append((run.ends[-1], one.weight, one.largest, one.largest_result, one.largest_fragment))
+            rows.append((run.ends[-1], one.weight + one.finer, one.largest, one.largest_result, one.largest_fragment))
         for element in part.elements:
             if isinstance(element, New):
                 rows += [_row(one.kind, _most_tokens(one), fragment_kind(one.text)) for one in element.rendered_blocks]
             else:
-                rows += [_row(item.kind, item.tokens, item.name) for item in element[0].items]
+                rows += [_row(item.kind, item.tokens + item.finer, item.name) for item in element[0].items]
     items, weights, sizes, results, fragments = zip(*rows, strict=True)
     bounds.check_items(sum(items))
     return Extent(sum(weights), max(sizes), max(results), max(fragments))
@@ -84,5 +85,6 @@ def _row(kind: Kind, tokens: int, name: str) -> tuple[int, ...]:
 
 def _most_tokens(block: Block) -> int:
     """A token is at least one byte. A call is counted with its tool's name and a space."""
-    text = len(block.text) if block.text.isascii() else len(utf8(block.text))
-    return text + len(utf8(block.name)) + 1 + block.opaque_tokens
+    text = block.countable
+    size = len(text) if text.isascii() else len(utf8(text))
+    return size + len(utf8(block.name)) + 1 + block.media.tokens + block.media.finer

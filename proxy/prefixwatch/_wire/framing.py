@@ -1,20 +1,26 @@
 """How a reply's bytes are divided into payloads. What a payload means is left to the dialect's parser."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from typing import ClassVar
 
 import msgspec
 
 from prefixwatch._wire.dialects.base import ReplyParser
 from prefixwatch._wire.values import without_lone_surrogates
 
+log = logging.getLogger(__name__)
+
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 
 
 class Framing(ABC):
+    hides_payloads: ClassVar[bool] = False  # whether a search of the bytes can miss what an event says
+
     def complete_bytes(self, buffer: bytearray, start: int) -> int:
         """How much of the buffer can be delivered before the reply ends. No frame ends before `start`."""
         return 0
@@ -34,26 +40,26 @@ class ServerSentEvents(Framing):
         take = parser.event
         for event in frames.replace(b"\r\n", b"\n").split(b"\n\n"):
             if lines := _DATA_LINE.findall(event):
-                _leniently(take, b"\n".join(lines))
+                leniently(take, b"\n".join(lines))
 
 
 class JsonBody(Framing):
     """One object that holds the whole reply."""
 
     def deliver(self, frames: bytes, parser: ReplyParser) -> None:
-        _leniently(lambda body: parser.whole(msgspec.json.decode(body)), frames)
+        leniently(lambda body: parser.whole(msgspec.json.decode(body)), frames)
 
 
 class JsonArray(Framing):
     """An array whose elements are events, which is how Gemini streams without `alt=sse`."""
 
     def deliver(self, frames: bytes, parser: ReplyParser) -> None:
-        _leniently(partial(self._deliver_elements, parser), frames)
+        leniently(partial(self._deliver_elements, parser), frames)
 
     @staticmethod
     def _deliver_elements(parser: ReplyParser, array: bytes) -> None:
         for element in msgspec.json.decode(array, type=list[msgspec.Raw]):
-            _leniently(parser.event, bytes(element))
+            leniently(parser.event, bytes(element))
 
 
 class Sniffed(Framing):
@@ -67,11 +73,27 @@ class Sniffed(Framing):
         framing().deliver(frames, parser)
 
 
+def is_binary(content_type: str) -> bool:
+    return "amazon.eventstream" in content_type
+
+
 def framing_of(content_type: str) -> Framing:
+    if is_binary(content_type) and (amazon := _amazon_framing()):
+        return amazon()
     return ServerSentEvents() if "event-stream" in content_type else Sniffed()
 
 
-def _leniently(take: Callable[[bytes], None], document: bytes) -> None:
+@cache
+def _amazon_framing() -> type[Framing] | None:
+    try:
+        from prefixwatch._wire.amazon_framing import AmazonEventStream
+    except ImportError:
+        log.warning("Bedrock's streams are relayed but not read, so they have no usage. Install the extra `bedrock`")
+        return None
+    return AmazonEventStream
+
+
+def leniently(take: Callable[[bytes], None], document: bytes) -> None:
     """Providers can cut text inside a surrogate pair, which msgspec rejects, so a failure is retried without those."""
     try:
         take(document)

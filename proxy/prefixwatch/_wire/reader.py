@@ -8,25 +8,26 @@ import secrets
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import groupby, repeat
 
 from msgspec import Raw
 from msgspec.structs import replace
 from xxhash import xxh3_128_intdigest
 
-from prefixwatch._cache.profiles import DEFAULTS
+from prefixwatch._cache.profiles import Profile
+from prefixwatch._model.columns import CITES
 from prefixwatch._model.items import SECTIONS, Block, Section
 from prefixwatch._model.prompt import Prompt
-from prefixwatch._model.runs import Element, Run, pack, unpack
+from prefixwatch._model.runs import Element, Origin, Run, pack, unpack
 from prefixwatch._text.strings import utf8
 from prefixwatch._wire.body import Body, blocks_of, unparsable
 from prefixwatch._wire.dialects.base import Dialect, Source
 from prefixwatch._wire.draft import Draft, New, Part, Remembered, extent_of
 from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.memo import Memo
+from prefixwatch._wire.settings import citations_setting, fields_of, settings_of
 from prefixwatch._wire.stretches import Stretch, Stretches
-from prefixwatch._wire.values import compact
 
 _ELEMENT_BYTES = 400  # reading an element takes as long as reading this many bytes of text, however short it is
 _UNPACK_BYTES = 32  # the same for an element that was read before
@@ -46,11 +47,10 @@ class PromptReader:
         seed = self._seeds["stretch", dialect.name, hosted]
         return Body(dialect, text, path, partial(Stretches, self._stretches, seed), hosted=hosted)
 
-    def draft(self, body: Body, settings: tuple[str, ...]) -> Draft:
-        """`settings` names the parameters that the provider's cache depends on, beside the model."""
+    def draft(self, body: Body, profile: Profile) -> Draft:
         *of_the_head, of_messages = body.dialect.sources
         try:
-            parts = [self._settings(body, settings)]
+            parts = [self._settings(body, profile)]
             parts += [self._field(body, source) for source in of_the_head if source.field in body.fields.raw]
             parts += self._messages(body, of_messages)
         except (ValueError, RecursionError) as error:
@@ -58,11 +58,11 @@ class PromptReader:
         new = [one for part in parts for one in part.elements if isinstance(one, New)]
         work = sum([_ELEMENT_BYTES + len(block.text) + len(block.opaque) for one in new for block in one.blocks])
         return Draft(
-            body, settings, parts, extent_of(parts), work + _UNPACK_BYTES * len(body.elements(of_messages.field))
+            body, profile, parts, extent_of(parts), work + _UNPACK_BYTES * len(body.elements(of_messages.field))
         )
 
     def finish(self, draft: Draft) -> Prompt:
-        body = draft.body
+        body, profile = draft.body, draft.profile
         runs: dict[Section, list[Run]] = {section: [] for section in SECTIONS}
         leading = not body.envelope.previous  # tools and system messages that lead the list belong to the head
         for part in draft.parts:
@@ -74,18 +74,29 @@ class PromptReader:
         for source in body.dialect.sources:
             if source.section not in fields or source.field in body.fields.raw:
                 fields[source.section] = f"/{source.field}"
-        names = draft.settings
-        return Prompt.of(
-            runs, fields, body.envelope, lambda origin: body.blocks(origin) if origin.field else _settings(body, names)
-        )
 
-    def _settings(self, body: Body, names: tuple[str, ...]) -> Part:
-        raw = body.fields.raw
-        sent = b"\0".join([utf8(body.envelope.model), *map(raw.get, _fields_of(names), repeat(b""))])
-        key = xxh3_128_intdigest(sent, self._seeds[names])
+        def blocks(origin: Origin) -> Sequence[Block]:
+            return body.blocks(origin) if origin.field else settings_of(body, profile)
+
+        old_reasoning = body.envelope.old_reasoning or profile.old_reasoning
+        envelope = replace(body.envelope, old_reasoning=old_reasoning, large_images=profile.large_images)
+        prompt = Prompt.of(runs, fields, envelope, blocks)
+        if CITES in prompt.columns.marks and "citations" in profile.optional_settings:
+            runs["settings"].append(self._citations(prompt))
+            return Prompt.of(runs, fields, envelope, blocks)
+        return prompt
+
+    def _citations(self, prompt: Prompt) -> Run:
+        block = citations_setting(prompt.path(prompt.columns.marks.find(CITES)))
+        element = Element("settings", self._fingerprinter.items([block]), (block.pointer,), ())
+        return Run.of("settings", "", None, [(element, pack(element))])
+
+    def _settings(self, body: Body, profile: Profile) -> Part:
+        sent = b"\0".join([utf8(body.envelope.model), *map(body.fields.raw.get, fields_of(body, profile), repeat(b""))])
+        key = xxh3_128_intdigest(sent, self._seeds[body.dialect.name, profile.name, *profile.settings])
         if stretch := self._stretches.get(key):
             return Part("settings", stretch)
-        blocks = _settings(body, names)
+        blocks = settings_of(body, profile)
         return Part("settings", Stretch(()), "", None, [New(key, blocks, range(len(blocks)))], key)
 
     def _field(self, body: Body, source: Source) -> Part:
@@ -128,6 +139,7 @@ class PromptReader:
                 at
                 for at, block in enumerate(blocks)
                 if not (body.hosted and block.exempt and (block.kind == "tool" or opens_head))
+                and block.trait != "marker"
             ]
             found.append(New(key, blocks, rendered))
         return found
@@ -172,18 +184,3 @@ def _section_when_leading(blocks: Sequence[Block]) -> Section:
 
 def _start(body: Body, source: Source) -> int | None:
     return 0 if body.is_list(source.field) else None
-
-
-@cache
-def _fields_of(settings: tuple[str, ...]) -> list[str]:
-    return [name.partition(".")[0] for name in settings]
-
-
-def _settings(body: Body, names: Sequence[str]) -> list[Block]:
-    """One block for each setting, sent or not, so that sending one moves no other item."""
-    blocks = []
-    for name in ("model", *names):
-        value = body.envelope.model if name == "model" else body.fields.get(name)
-        text = "(default)" if value is None or value in DEFAULTS.get(name, ()) else compact(value)
-        blocks.append(Block("setting", "system", text, "/" + name.replace(".", "/"), name))
-    return blocks

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -10,11 +11,10 @@ from xxhash import xxh3_128_intdigest
 
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.runs import Origin
-from prefixwatch._text.tokens import count_tokens
-from prefixwatch._text.truncate import MINIMUM_CAP, truncate
 from prefixwatch._wire.body import Body
-from prefixwatch._wire.dialects.base import text_of_blocks
+from prefixwatch._wire.fingerprint import text_tokens_of
 from prefixwatch._wire.memo import Memo
+from prefixwatch._wire.shorten import shortenings
 
 _DECODER = json.JSONDecoder()
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -48,20 +48,21 @@ class Truncator:
         key = xxh3_128_intdigest(b"%b %d %d %b" % (body.dialect.name.encode(), offset, cap, message), self._seed)
         if known := self._edits.get(key):
             return known
-        block = body.blocks(origin)[offset]
-        try:
-            start, end = _locate(message, body.dialect.result_content(json.loads(message), block.pointer))
-        except ValueError:
-            return _NO_EDIT  # a result with no content of its own, such as the tools that a search found
-        content = json.loads(message[start:end])
-        text = text_of_blocks(content) if isinstance(content, list) else block.text
-        # Attachments, documents and references stay whole. Joined to the text, they may take a token or two more.
-        staying = block.opaque_tokens + (text != block.text and count_tokens(block.text) - count_tokens(text) + 4)
-        if cap - staying < MINIMUM_CAP:
-            return _NO_EDIT
-        content = body.dialect.replace_text(content, truncate(text, cap - staying))
+        return self._edits.put(key, next(_edits_that_fit(body, origin, message, cap), _NO_EDIT))
+
+
+def _edits_that_fit(body: Body, origin: Origin, message: bytes, cap: int) -> Iterator[_Edit]:
+    dialect, offset, parsed = body.dialect, origin.block or 0, json.loads(message)
+    result = body.blocks(origin)[offset]
+    try:
+        start, end = _locate(message, dialect.result_content(parsed, result.pointer))
+    except ValueError:
+        return  # a result with no content of its own, such as the tools that a search found
+    for content in shortenings(dialect, parsed, result, json.loads(message[start:end]), cap):
         replacement = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
-        return self._edits.put(key, (start, end, replacement))
+        cut = dialect.sources[-1].blocks(json.loads(message[:start] + replacement + message[end:]))[offset]
+        if cut.kind == "result" and text_tokens_of(cut) + cut.media.tokens <= cap:
+            yield start, end, replacement
 
 
 def _locate(document: bytes, pointer: str) -> tuple[int, int]:

@@ -18,7 +18,7 @@ class ReplyReader:
     def __init__(self, parser: ReplyParser, content_type: str) -> None:
         self._parser, self._framing = parser, framing_of(content_type)
         self._pending = bytearray()
-        self._parse_at = _BATCH_BYTES  # This is 0 once the end is near.
+        self._parse_at = 0 if self._framing.hides_payloads else _BATCH_BYTES  # This is 0 once the end is near.
         self._too_large = False
 
     @property

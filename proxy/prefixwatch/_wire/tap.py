@@ -46,4 +46,7 @@ class Tap:
 
     def close(self) -> Reply:
         reader, self._reader = self._reader, None
-        return reader.close() if reader else Reply()
+        with suppress(Unreadable):
+            if reader:
+                return reader.close()
+        return Reply()

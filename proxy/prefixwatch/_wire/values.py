@@ -1,7 +1,7 @@
 """Reading JSON that may have any shape. A value of the wrong type reads as absent."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -27,6 +27,12 @@ def string(value: object) -> str:
 
 def count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 1 << 40 else None
+
+
+def total_of(counts: Iterable[int | None]) -> int | None:
+    """None when none of them is known."""
+    known = [one for one in counts if one is not None]
+    return sum(known) if known else None
 
 
 def objects(value: object) -> Iterator[tuple[int, Json]]:

@@ -1,14 +1,25 @@
 """The wire formats. Each is one file: its request, its reply and its errors."""
 
+import re
+
 from prefixwatch._wire.dialects.anthropic import Anthropic
 from prefixwatch._wire.dialects.base import Dialect
+from prefixwatch._wire.dialects.bedrock import Converse, Invoke
 from prefixwatch._wire.dialects.chat import Chat
 from prefixwatch._wire.dialects.gemini import Gemini
+from prefixwatch._wire.dialects.interactions import Interactions
 from prefixwatch._wire.dialects.responses import Responses
 
-DIALECTS: tuple[Dialect, ...] = (Responses(), Chat(), Anthropic(), Gemini())
+DIALECTS: tuple[Dialect, ...] = (Responses(), Chat(), Anthropic(), Gemini(), Interactions(), Converse(), Invoke())
+_VERSION = re.compile(r"/v\d\w*(?=/)")
 
 
 def dialect_of(method: str, path: str) -> Dialect | None:
     """None for whatever is not a turn: token counts, files, embeddings."""
     return next((dialect for dialect in DIALECTS if method == "POST" and dialect.endpoint.search(path)), None)
+
+
+def base_url_mistake(path: str) -> str | None:
+    """What is wrong with a path that an upstream does not know. SDKs differ in whether they add the API's version."""
+    versions = _VERSION.findall(path)
+    return "lacks /v1" if not versions else "has /v1 twice" if "".join(versions[:1] * 2) in path else None

@@ -9,23 +9,27 @@ from msgspec.structs import replace
 
 from prefixwatch._model.items import Block, Role
 from prefixwatch._model.prompt import Envelope
+from prefixwatch._model.rendering import OldReasoning
 from prefixwatch._model.reply import Overflow, Reply, Usage
-from prefixwatch._wire.dialects import media
 from prefixwatch._wire.dialects.base import (
     Dialect,
     Fields,
     ReplyParser,
     Source,
+    asks_for_long_context,
     breakpoint_of,
     marked,
     tool_result,
 )
-from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
+from prefixwatch._wire.dialects.media import ANTHROPIC
+from prefixwatch._wire.dialects.parts import measured, media_block
+from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string, total_of
 
 _ROLES: dict[str, Role] = {"assistant": "model", "system": "system"}
 _BILLING_BLOCK = "x-anthropic-billing-header:"
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 404: "not_found_error", 504: "timeout_error"}
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json", "content")
+_OF_ONE_PASS = ("text", "thinking", "redacted_thinking", "tool_use")  # any other block comes of a loop on the server
 
 
 def _tool(value: Any) -> list[Block]:
@@ -48,64 +52,95 @@ def _message(value: Any) -> list[Block]:
     message = obj(value)
     role = _ROLES.get(string(message.get("role")), "user")
     blocks = _content(message.get("content"), role, "/content")
+    if message.get("clear_at") == "next_user_message":
+        blocks = [replace(block, trait="transient") for block in blocks]
     if effort := obj(message.get("output_config")).get("effort"):
         blocks.append(Block("setting", role, compact(effort), "/output_config/effort", "output_config.effort"))
     return blocks
 
 
 def _content(content: object, role: Role, pointer: str) -> list[Block]:
+    """The API takes a text or a list of blocks. Other servers take any JSON."""
     if isinstance(content, str):
         return [Block("text", role, content, pointer)] if content else []
-    blocks = [marked(_block(block, role, f"{pointer}/{at}"), block) for at, block in objects(content)]
+    if isinstance(content, dict) and "type" in content:
+        return [_block(content, role, pointer)]
+    if not (isinstance(content, list) and all(isinstance(one, dict) for one in content)):
+        return [] if content is None else [Block("text", role, compact(content), pointer)]
+    blocks = [marked(_block(block, role, f"{pointer}/{at}"), block) for at, block in enumerate(content)]
     return [block for block in blocks if block.kind != "text" or block.text or block.breakpoint]
 
 
 def _block(block: Json, role: Role, pointer: str) -> Block:
-    match block.get("type"):
+    kind = string(block.get("type"))
+    match kind:
         case "text":
             return Block("text", role, string(block.get("text")), f"{pointer}/text")
         case "tool_use":
             name, call_id = string(block.get("name")), string(block.get("id"))
-            return Block("call", role, compact(block.get("input")), pointer, name, call_id)
-        case "tool_result":
-            parts = _content(block.get("content"), role, "")
-            failed = "error" if block.get("is_error") else ""
-            return tool_result(parts, pointer, string(block.get("tool_use_id")), failed)
+            call = Block("call", role, compact(block.get("input")), pointer, name, call_id)
+            return (
+                call if obj(block.get("caller")).get("type", "direct") == "direct" else replace(call, trait="sandbox")
+            )
         case "thinking" | "redacted_thinking":
             signature = string(block.get("signature") or block.get("data"))
             return Block(
                 "reasoning", role, string(block.get("thinking")), pointer, opaque=signature, signature=signature
             )
-        case "image" | "document" as kind:
-            source = obj(block.get("source"))
-            if source.get("type") in ("text", "content"):
-                parts = _content(source.get("data") or source.get("content"), role, "")
-                return replace(tool_result(parts, pointer, ""), kind="other", role=role, name="document")
-            content = string(source.get("data") or source.get("url") or source.get("file_id"))
-            return media.ANTHROPIC.block(role, pointer, content, string(source.get("media_type")) or kind)
-        case "compaction":
-            return Block("summary", role, string(block.get("content")), pointer)
-    # Results of server tools carry encrypted pages, which say nothing of their size.
+        case "image" | "document":
+            found = _attachment(block, role, pointer)
+            return replace(found, trait="cites") if obj(block.get("citations")).get("enabled") else found
+        case "compaction":  # One that is empty has failed, and changes nothing.
+            done = block.get("content") or block.get("encrypted_content")
+            return Block("summary", role, string(block.get("content")), pointer, trait="restart" if done else "")
+    # The results of the provider's own tools stand in its replies.
+    if kind == "tool_result" or (kind.endswith("_tool_result") and role == "user"):
+        failed = "error" if block.get("is_error") else ""
+        return tool_result(_content(block.get("content"), role, ""), pointer, string(block.get("tool_use_id")), failed)
     rendered = compact(envelope(block, without=("cache_control",)))
-    if '"encrypted_' in rendered or '"base64"' in rendered:
-        return Block("other", role, pointer=pointer, opaque=rendered)
-    return Block("other", role, rendered, pointer)
+    unreadable = '"encrypted_' in rendered or '"base64"' in rendered  # so it would make no excerpt
+    other = Block("other", role, "" if unreadable else rendered, pointer, opaque=rendered if unreadable else "")
+    return measured(other, block, ANTHROPIC)
 
 
-def _usage(usage: Json) -> Usage:
-    def total(counts: Json) -> int | None:
-        parts = (counts.get(key) for key in ("cache_read_input_tokens", "cache_creation_input_tokens"))
-        uncached = count(counts.get("input_tokens"))
-        return None if uncached is None else uncached + sum(count(part) or 0 for part in parts)
+def _attachment(block: Json, role: Role, pointer: str) -> Block:
+    source = obj(block.get("source"))
+    if source.get("type") not in ("text", "content"):
+        content = string(source.get("data") or source.get("url") or source.get("file_id"))
+        return media_block(role, pointer, content, block, ANTHROPIC)
+    parts = _content(source.get("data") or source.get("content"), role, "")
+    parts += [Block("text", role, counted=about) for key in ("title", "context") if (about := string(block.get(key)))]
+    return replace(tool_result(parts, pointer, ""), kind="other", role=role, name="document")
 
-    passes = [one for _, one in objects(usage.get("iterations")) if one.get("type") == "message"]
-    looped = any(obj(usage.get("server_tool_use")).values())
+
+def _pass(counts: Json) -> Usage:
+    read, written = count(counts.get("cache_read_input_tokens")), count(counts.get("cache_creation_input_tokens"))
+    uncached = count(counts.get("input_tokens"))
+    total = None if uncached is None else uncached + (read or 0) + (written or 0)
+    long_write = count(obj(counts.get("cache_creation")).get("ephemeral_1h_input_tokens"))
     return Usage(
-        input=total(usage),
-        cache_read=count(usage.get("cache_read_input_tokens")),
-        cache_write=count(usage.get("cache_creation_input_tokens")),
-        output=count(usage.get("output_tokens")),
-        prompt_size=total(passes[-1]) if passes else None if looped else total(usage),
+        total, read, written, count(counts.get("output_tokens")), total, long_write, string(counts.get("model"))
+    )
+
+
+def _usage(counts: Json, *, looped: bool) -> Usage:
+    """The counts at the top leave out compactions and other models' passes, so the iterations are added up instead."""
+    iterations = [one for _, one in objects(counts.get("iterations"))]
+    if any(one.get("type") == "fallback_message" for one in iterations):  # a model that declines at once is not billed
+        iterations = [one for one in iterations if one.get("output_tokens")]
+    passes = [_pass(one) for one in iterations]
+    if not any(one.get("type") in ("message", "fallback_message") for one in iterations):
+        passes.append(replace(_pass(counts), prompt_size=None) if looped else _pass(counts))
+    if len(passes) == 1:
+        return passes[0]
+    compacted = any(one.get("type") == "compaction" for one in iterations)
+    return Usage(
+        input=total_of(one.input for one in passes),
+        cache_read=total_of(one.cache_read for one in passes),
+        cache_write=total_of(one.cache_write for one in passes),
+        output=total_of(one.output for one in passes),
+        prompt_size=None if compacted else passes[0].input,
+        passes=tuple(passes),
     )
 
 
@@ -134,22 +169,40 @@ class _Parser(ReplyParser):
                 self._usage = dict(obj(self._message.get("usage")))
             case "message_delta":  # Its counts are cumulative, and null where they are unchanged.
                 self._usage |= envelope(obj(event.get("usage")))
-            case "message_stop" | "error" as kind:
-                self.ended, self._complete = True, kind == "message_stop"
+                for key in ("context_management", "input_transformations"):
+                    self._message[key] = event.get(key) or self._message.get(key)
+            case "message_stop":
+                self.ended = self._complete = True
+            case "error":
+                self.fail()
 
     def whole(self, body: Json) -> None:
         self._message = body
         self._usage = obj(self._message.get("usage"))
-        self._complete = "content" in self._message
+        self._complete, self.failed = "content" in body, body.get("type") == "error"
 
     def reply(self) -> Reply:
-        content = [block for _, block in objects(self._message.get("content"))]
+        message, content = self._message, [block for _, block in objects(self._message.get("content"))]
         for opened, deltas in self._blocks.values():
             block = opened | {key: string(opened.get(key)) + "".join(got) for key, got in deltas.items() if got}
             with suppress(KeyError, ValueError):  # the input of a call, unless the stream was cut inside it
                 block["input"] = msgspec.json.decode(block.pop("partial_json"))
             content.append(block)
-        return Reply("", _content(content, "model", ""), _usage(self._usage), self._complete)
+        looped = any(block.get("type") not in _OF_ONE_PASS for block in content)
+        usage = _usage(self._usage, looped=looped or any(obj(self._usage.get("server_tool_use")).values()))
+        edits = obj(message.get("context_management")).get("applied_edits") or message.get("input_transformations")
+        return Reply(
+            string(message.get("id")),
+            _content(content, "model", ""),
+            usage,
+            complete=self._complete and not self.failed,
+            error=self.failed,
+            model=string(message.get("model")),
+            tier=string(self._usage.get("service_tier")),
+            speed=string(self._usage.get("speed")),
+            edited=bool(edits),
+            compacted_to=usage.passes[-1].input if usage.passes and usage.prompt_size is None else None,
+        )
 
 
 class Anthropic(Dialect):
@@ -164,16 +217,28 @@ class Anthropic(Dialect):
         Source("system", "instructions", _system),
         Source("messages", "messages", _message),
     )
+    rates = ANTHROPIC
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
-        in_path = self.endpoint.search(path)
-        edits = [string(edit.get("type")) for _, edit in objects(fields.get("context_management.edits"))]
+        model = string(fields.get("model"))
+        if not model and (in_path := self.endpoint.search(path)):
+            model = in_path[1] or ""
+        edits = {string(edit.get("type")): edit for _, edit in objects(fields.get("context_management.edits"))}
+        thread = obj(fields.get("thread"))
+        previous = string(thread.get("previous_message_id"))
         return Envelope(
-            model=string(fields.get("model")) or (in_path and in_path[1]) or "",
-            hidden=fields.get("thread.type") == "continue",
+            model=model,
+            previous=previous,
+            previous_path="/thread/previous_message_id",
+            inherits_head=True,
+            hidden=thread.get("type") == "continue" and not previous,
+            stored=bool(thread),
             makes_room=any(edit.startswith(("compact", "clear_tool_uses")) for edit in edits),
+            long_context=asks_for_long_context(fields.get("anthropic_beta") or fields.get("betas")),
             compacting=fields.get("compaction.type") == "summarize",
             breakpoint=breakpoint_of({"cache_control": fields.get("cache_control")}),
+            speed=string(fields.get("speed")),
+            old_reasoning=_old_reasoning(edits),
         )
 
     def parser(self) -> ReplyParser:
@@ -186,3 +251,11 @@ class Anthropic(Dialect):
 
     def result_content(self, message: Json, pointer: str) -> str:
         return f"{pointer}/content"
+
+
+def _old_reasoning(edits: dict[str, Json]) -> OldReasoning | None:
+    """An edit that clears thinking takes the place of the model's own rule."""
+    for kind, edit in edits.items():
+        if kind.startswith("clear_thinking"):
+            return "kept" if edit.get("keep") in ("all", {"type": "all"}) else "unknown"
+    return None

@@ -9,10 +9,11 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from prefixwatch._model.items import Block, Section
+from prefixwatch._model.items import Block, Media, Section
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Overflow, Reply
 from prefixwatch._model.turn import ProfileName
+from prefixwatch._wire.dialects.media import Rates
 from prefixwatch._wire.values import Json, obj, string
 
 _LIFETIMES = {"1h": 3600, "12h": 43_200}
@@ -53,7 +54,12 @@ class ReplyParser(ABC):
 
     def __init__(self) -> None:
         self.ended = False  # Whether the last event has come, after which a client may send its next request.
+        self.failed = False
         self._room = _MAX_REPLY_CHARS
+
+    def fail(self) -> None:
+        """Take an error in the place of the next event."""
+        self.ended = self.failed = True
 
     def event(self, data: bytes) -> None:
         """Take one event's payload. A dialect overrides this for payloads that are not JSON or need no decoding."""
@@ -87,6 +93,8 @@ class Dialect(ABC):
     endpoint: ClassVar[re.Pattern[str]]
     profile: ClassVar[ProfileName]  # for a model that no table knows
     sources: ClassVar[tuple[Source, ...]]  # the messages come last
+    rates: ClassVar[Rates]
+    setting_fields: ClassVar[Mapping[str, str]] = {}  # where it keeps a setting that profiles know by another name
 
     @abstractmethod
     def envelope(self, fields: Fields, path: str) -> Envelope: ...
@@ -97,6 +105,9 @@ class Dialect(ABC):
     @abstractmethod
     def error(self, status: int, message: str, overflow: Overflow | None = None) -> Json:
         """With `overflow`, in the provider's own words for a full window, which is what makes agents compact."""
+
+    def error_headers(self, status: int) -> dict[str, str]:
+        return {}
 
     @abstractmethod
     def result_content(self, message: Json, pointer: str) -> str:
@@ -111,6 +122,10 @@ class Dialect(ABC):
         others = [block for block in content if not isinstance(obj(block).get("text"), str)]
         return [merged, *others] if texts else content
 
+    def text_part(self, message: Json) -> Json | None:
+        """An empty part that can hold text among a result's content. None where that content has a fixed shape."""
+        return {"type": "text", "text": ""}
+
 
 def text_of_blocks(content: list[Any]) -> str:
     """What `Dialect.replace_text` replaces."""
@@ -123,6 +138,11 @@ def breakpoint_of(block: Mapping[str, Any]) -> int:
     return _LIFETIMES.get(string(obj(marker).get("ttl")), 1) if marker else 0
 
 
+def asks_for_long_context(betas: object) -> bool:
+    """Of Anthropic's betas, as a list or as one text."""
+    return betas is not None and "context-1m" in str(betas)
+
+
 def marked(block: Block, source: Mapping[str, Any]) -> Block:
     """The block with the cache marker that its source carries, if any."""
     lifetime = breakpoint_of(source)
@@ -131,6 +151,7 @@ def marked(block: Block, source: Mapping[str, Any]) -> Block:
 
 def tool_result(parts: list[Block], pointer: str, call_id: str, opaque: str = "") -> Block:
     """A result is one item, however many blocks its content has."""
+    recounted = any(part.counted is not None for part in parts)
     return Block(
         "result",
         "user",
@@ -138,6 +159,7 @@ def tool_result(parts: list[Block], pointer: str, call_id: str, opaque: str = ""
         pointer,
         call_id=call_id,
         opaque=opaque + "".join(part.opaque for part in parts),
-        opaque_tokens=sum(part.opaque_tokens for part in parts),
+        media=sum([part.media for part in parts], Media()),
+        counted="\n".join(filter(None, [part.countable for part in parts])) if recounted else None,
         breakpoint=max((part.breakpoint for part in parts), default=0),
     )

@@ -10,11 +10,13 @@ from prefixwatch._model.items import Block
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects import openai
-from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, tool_result
+from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, text_of_blocks, tool_result
+from prefixwatch._wire.dialects.media import OPENAI
 from prefixwatch._wire.values import Json, compact, count, obj, objects, string
 
 _DONE = b"[DONE]"  # This payload ends a stream. It is a convention of this dialect, and no part of server-sent events.
 _REASONING = ("reasoning_content", "reasoning")
+_SIGNS_OF_A_LOOP = ("executed_tools", "annotations")  # Groq's own tools, and the citations of a web search
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
@@ -30,6 +32,8 @@ def _message(value: Any) -> list[Block]:
         blocks = [replace(block, opaque=block.opaque + speaker) for block in blocks]
     if key := next((key for key in _REASONING if string(message.get(key))), None):
         blocks.insert(0, Block("reasoning", role, message[key], f"/{key}"))
+    if refusal := string(message.get("refusal")):
+        blocks.append(Block("text", role, refusal, "/refusal"))
     blocks += [_call(call, f"/tool_calls/{at}") for at, call in objects(message.get("tool_calls"))]
     if legacy := obj(message.get("function_call")):
         blocks.append(_call({"function": legacy}, "/function_call"))
@@ -50,10 +54,11 @@ class _Parser(ReplyParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self._texts: dict[str, list[str]] = {key: [] for key in ("content", *_REASONING)}
+        self._texts: dict[str, list[str]] = {key: [] for key in ("content", "refusal", *_REASONING)}
         self._calls: defaultdict[int, tuple[Json, list[str]]] = defaultdict(lambda: ({}, []))
         self._figures: Json = {}
-        self._finished = self._failed = False
+        self._latest: Json = {}  # the last event that names the model
+        self._finished = self._looped = False
 
     def event(self, data: bytes) -> None:
         if data.strip() == _DONE:
@@ -66,15 +71,23 @@ class _Parser(ReplyParser):
             if not choice.get("index"):  # Only the first choice is read.
                 self._take_delta(obj(choice.get("delta") or choice.get("message")))
                 self._finished = self._finished or bool(choice.get("finish_reason"))
-        if event.get("usage") or "timings" in event:
-            self._figures |= obj(event.get("timings")) | obj(event.get("usage"))
+                if "usage" in choice:  # Kimi
+                    self._figures |= obj(choice["usage"])
+        if event.get("usage") or "timings" in event or "x_groq" in event:
+            self._figures |= obj(event.get("timings")) | obj(obj(event.get("x_groq")).get("usage"))
+            self._figures |= obj(event.get("usage"))
+        if event.get("model") or event.get("provider"):
+            self._latest = event
         if event.get("error"):
-            self.ended = self._failed = True
+            self.fail()
 
     def _take_delta(self, delta: Json) -> None:
         for key, piece in delta.items():
             if key in self._texts:
-                self.keep(self._texts[key], piece)
+                # Mistral sends a list of parts when the model reasons.
+                self.keep(self._texts[key], text_of_blocks(piece) if isinstance(piece, list) else piece)
+            elif key in _SIGNS_OF_A_LOOP:
+                self._looped = self._looped or bool(piece)
             elif key == "tool_calls":
                 for at, call in objects(piece):
                     names, arguments = self._calls[self.position(call.get("index", at))]
@@ -94,16 +107,26 @@ class _Parser(ReplyParser):
         ]
         message = {key: "".join(pieces) for key, pieces in self._texts.items()}
         blocks = _message({**message, "role": "assistant", "tool_calls": calls})
-        return Reply("", blocks, self._usage(), self._finished and not self._failed)
+        return Reply(
+            "",
+            blocks,
+            replace(self._usage(), prompt_size=None) if self._looped else self._usage(),
+            complete=self._finished and not self.failed,
+            error=self.failed,
+            model=string(self._latest.get("model")),
+            tier=string(self._latest.get("service_tier") or self._figures.get("service_tier")),
+            host=string(self._latest.get("provider")),
+        )
 
     def _usage(self) -> Usage:
         usage = openai.usage(self._figures, "prompt_tokens", "completion_tokens")
         if usage.cache_read is not None:
             return usage
-        # DeepSeek has a field of its own. llama.cpp's timings come even when the usage was not asked for.
-        read = count(self._figures.get("prompt_cache_hit_tokens", self._figures.get("cache_n")))
-        computed = count(self._figures.get("prompt_n"))
-        total = read + computed if usage.input is None and read is not None and computed is not None else usage.input
+        # llama.cpp's timings come even when the usage was not asked for.
+        read, computed = count(self._figures.get("cache_n")), count(self._figures.get("prompt_n"))
+        if read is None:
+            return usage
+        total = read + computed if usage.input is None and computed is not None else usage.input
         return replace(usage, input=total, prompt_size=total, cache_read=read)
 
 
@@ -116,6 +139,7 @@ class Chat(Dialect):
         Source("functions", "tools", openai.tool),
         Source("messages", "messages", _message),
     )
+    rates = OPENAI
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
         found = openai.cache_options(fields)

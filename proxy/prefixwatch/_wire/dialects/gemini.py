@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from prefixwatch._model.items import Block, Kind, Role
+from prefixwatch._model.items import Block, Kind, Media, Role
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Overflow, Reply, Usage
-from prefixwatch._wire.dialects import media
 from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source
+from prefixwatch._wire.dialects.media import GEMINI, standard_base64
+from prefixwatch._wire.dialects.parts import media_block, unknown_block
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
 
 _STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 504: "DEADLINE_EXCEEDED"}
@@ -53,6 +54,7 @@ def _parts(content: Json, role: Role) -> list[Block]:
 def _part(part: Json, role: Role, pointer: str) -> Block:
     # Gemini CLI swaps signatures for a placeholder on resume. They identify a reply but are not compared.
     signature = string(part.pop("thoughtSignature", None)).removeprefix(_NO_SIGNATURE)
+    signature = signature and standard_base64(signature)
     if isinstance(part.get("text"), str):
         kind: Kind = "reasoning" if part.get("thought") else "text"
         return Block(kind, role, part["text"], f"{pointer}/text", signature=signature)
@@ -62,21 +64,21 @@ def _part(part: Json, role: Role, pointer: str) -> Block:
     if result := obj(part.get("functionResponse")):
         response, attached = result.get("response"), _parts(result, role)
         key = _only_text(response)
+        text = obj(response)[key] if key else compact(response)
         return Block(
             "result",
             role,
-            obj(response)[key] if key else compact(response),
+            text,
             pointer,
             string(result.get("name")),
             string(result.get("id")),
             opaque=key + "".join(block.opaque for block in attached),
-            opaque_tokens=sum(block.opaque_tokens for block in attached),
+            media=sum([block.media for block in attached], Media()),
+            counted="".join([text, *[block.countable for block in attached]]) if attached else None,
         )
     if data := _camel(part.get("inlineData") or part.get("fileData")):
-        return media.GEMINI.block(
-            role, pointer, string(data.get("data") or data.get("fileUri")), string(data.get("mimeType"))
-        )
-    return Block("other", role, compact(envelope(part)), pointer)
+        return media_block(role, pointer, string(data.get("data") or data.get("fileUri")), data, GEMINI, "file")
+    return unknown_block(role, pointer, envelope(part), GEMINI)
 
 
 def _only_text(response: object) -> str:
@@ -91,6 +93,7 @@ class _Parser(ReplyParser):
         super().__init__()
         self._parts: dict[int, tuple[Json, list[str]]] = {}
         self._usage: Json = {}
+        self._model = ""
         self._finished = False
 
     def take(self, event: Json) -> None:
@@ -101,9 +104,11 @@ class _Parser(ReplyParser):
                 self._finished = self._finished or bool(candidate.get("finishReason"))
         usage = obj(event.get("usageMetadata"))
         if "promptTokenCount" in usage:
-            self._usage = usage
+            self._usage, self._model = usage, string(event.get("modelVersion"))
         # Earlier chunks may carry usage without its split, so only usage at or after the finish ends the reply.
-        self.ended = (self._finished and "promptTokenCount" in usage) or "error" in event
+        self.ended = self._finished and "promptTokenCount" in usage
+        if "error" in event:
+            self.fail()
 
     def _take_part(self, part: Json) -> None:
         if part.get("thought"):
@@ -121,12 +126,25 @@ class _Parser(ReplyParser):
 
     def reply(self) -> Reply:
         parts = [part | {"text": "".join(text)} if text else part for part, text in self._parts.values()]
-        usage = Usage()
-        if (total := count(self._usage.get("promptTokenCount"))) is not None:
-            output = sum(count(self._usage.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
-            read = count(self._usage.get("cachedContentTokenCount")) or 0  # Gemini leaves a zero out
-            usage = Usage(input=total, cache_read=read, output=output, prompt_size=total)
-        return Reply("", _parts({"parts": parts}, "model"), usage, self._finished)
+        blocks, counts, usage = _parts({"parts": parts}, "model"), self._usage, Usage()
+        if (prompt := count(counts.get("promptTokenCount"))) is not None:
+            output = sum(count(counts.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
+            read = count(counts.get("cachedContentTokenCount")) or 0  # Gemini leaves a zero out
+            from_tools = count(counts.get("toolUsePromptTokenCount")) or 0  # billed as input, beside the prompt
+            looped = from_tools or any(block.kind == "other" for block in blocks)
+            usage = Usage(prompt + from_tools, read, None, output, None if looped else prompt)
+        # Vertex AI names the tier as a type of traffic, such as ON_DEMAND_PRIORITY.
+        tier = string(counts.get("serviceTier") or counts.get("trafficType")).rpartition("_")[2].lower()
+        return Reply("", blocks, usage, self._finished, self.failed, self._model, tier)
+
+
+def google_error(status: int, message: str, overflow: Overflow | None) -> Json:
+    if overflow:
+        message = (
+            f"The input token count ({overflow.tokens}) exceeds the maximum number of tokens allowed "
+            f"({overflow.limit}). {message}"
+        )
+    return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNAVAILABLE")}}
 
 
 class Gemini(Dialect):
@@ -139,6 +157,7 @@ class Gemini(Dialect):
         Source("systemInstruction", "instructions", _instructions),
         Source("contents", "messages", _content),
     )
+    rates = GEMINI
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
         in_path = self.endpoint.search(path)
@@ -149,12 +168,7 @@ class Gemini(Dialect):
         return _Parser()
 
     def error(self, status: int, message: str, overflow: Overflow | None = None) -> Json:
-        if overflow:
-            message = (
-                f"The input token count ({overflow.tokens}) exceeds the maximum number of tokens allowed "
-                f"({overflow.limit}). {message}"
-            )
-        return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNAVAILABLE")}}
+        return google_error(status, message, overflow)
 
     def result_content(self, message: Json, pointer: str) -> str:
         part = message["parts"] if pointer == "/parts" else message["parts"][int(pointer.rpartition("/")[2])]

@@ -1,56 +1,86 @@
 """What images, documents and audio cost, from each provider's guide. Never the length of their base64."""
 
-import base64
 import io
-import re
+import logging
+from binascii import a2b_base64
 from math import ceil
 
 import imagesize
 from msgspec import Struct
 
-from prefixwatch._model.items import Block, Role
+from prefixwatch._model.items import Media
+
+logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it reports each flaw in a file, and may quote the file
 
 _HEADER_CHARS = 131_072  # of base64: enough to reach an image's size behind its metadata
-_PDF_PAGE = re.compile(rb"/Type\s{0,4}/Page\b")
 _AUDIO_BYTES_A_SECOND = 32_000  # 16 kHz, 16 bits, one channel; compressed audio is underestimated
-_TEXT_BYTES_A_TOKEN = 4
+_DENSEST_AUDIO = 18  # 96 kHz, 24 bits and two channels take this many times as many bytes
+_MOST_PAGES = 100_000
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 
 class Rates(Struct, frozen=True):
-    image: int  # the most that one costs, and the cost of one whose size is unknown
+    image: int  # the most that one takes
+    usual_image: int  # one whose size is unknown
+    least_image: int  # what a large one takes on any model that is served in this dialect
     page: int
+    least_page: int
     audio_second: int = 25
     patch_pixels: int = 0  # 0 where the size makes no difference
     patch_tokens: float = 1.0
+    large_image: int = 0  # the most that one takes on the models that read a higher resolution
 
-    def block(self, role: Role, pointer: str, source: str, media_type: str) -> Block:
-        """`source` is base64, a data URL, or a reference to content that the body does not hold."""
-        if source.startswith("data:"):
-            header, _, source = source.partition(",")
-            media_type = header.removeprefix("data:")
-        return Block("media", role, pointer=pointer, opaque=source, opaque_tokens=self._tokens(source, media_type))
+    def of(self, sort: str, data: str) -> Media:
+        """`sort` is a media type or its first word, and may be empty. `data` is base64, or empty for a reference."""
+        if sort.startswith("audio"):
+            tokens = ceil(len(data) * 3 / 4 / _AUDIO_BYTES_A_SECOND) * self.audio_second
+            return Media(tokens or self.usual_image, tokens // _DENSEST_AUDIO)
+        if sort.startswith("video"):
+            return Media(self.image)
+        head = decoded(data[:_HEADER_CHARS])
+        if b"%PDF" in head[:1024]:
+            pages = _pages(decoded(data))
+            return Media(max(1, pages) * self.page, pages * self.least_page)
+        width, height = imagesize.get(io.BytesIO(head))
+        if min(width, height) > 0:
+            return self._image(width, height)
+        return Media(self.usual_image if sort.startswith("image") else self.page if sort else 0)
 
-    def _tokens(self, source: str, media_type: str) -> int:
-        if media_type.startswith("audio"):
-            return ceil(len(source) * 3 / 4 / _AUDIO_BYTES_A_SECOND) * self.audio_second
-        if media_type.startswith("text"):
-            return len(source) * 3 // 4 // _TEXT_BYTES_A_TOKEN
-        if not media_type.startswith(("image", "video")):
-            return max(1, len(_PDF_PAGE.findall(_decoded(source)))) * self.page
-        width, height = imagesize.get(io.BytesIO(_decoded(source[:_HEADER_CHARS])))
-        if not self.patch_pixels or min(width, height) <= 0:
-            return self.image
-        patches = ceil(width / self.patch_pixels) * ceil(height / self.patch_pixels)
-        return min(self.image, ceil(patches * self.patch_tokens))
+    def _image(self, width: int, height: int) -> Media:
+        if not self.patch_pixels:
+            return Media(self.image, self.least_image)
+        patches = ceil(ceil(width / self.patch_pixels) * ceil(height / self.patch_pixels) * self.patch_tokens)
+        tokens = min(self.image, patches)
+        # Providers also bound the longer side, which shrinks a long, thin image far below the cap.
+        least = min(tokens, self.least_image) * min(1, 2 * min(width, height) / max(width, height))
+        return Media(tokens, int(least), max(0, min(self.large_image, patches) - tokens))
 
 
-def _decoded(source: str) -> bytes:
+def standard_base64(text: str) -> str:
+    """Google's clients write the URL-safe alphabet, and may leave the padding out."""
+    return text.translate(_FROM_URL_SAFE) + "=" * (-len(text) % 4)
+
+
+def decoded(data: str) -> bytes:
+    """Empty for what is not base64."""
     try:
-        return base64.b64decode(source)
+        return a2b_base64(standard_base64(data) + "==")
     except ValueError:
-        return b""  # a URL or a file id
+        return b""
 
 
-OPENAI = Rates(image=1844, page=1500, audio_second=10, patch_pixels=32, patch_tokens=1.2)
-ANTHROPIC = Rates(image=1568, page=1500, patch_pixels=28)
-GEMINI = Rates(image=1120, page=560)
+def _pages(pdf: bytes) -> int:
+    """0 for a file that cannot be read."""
+    from pypdf import PdfReader  # it is slow to import, and most proxies never see a PDF
+
+    try:
+        pages = PdfReader(io.BytesIO(pdf)).root_object["/Pages"]["/Count"]  # type: ignore[index]
+        return max(0, min(int(pages), _MOST_PAGES))
+    except Exception:  # a damaged file can raise nearly anything
+        return 0
+
+
+OPENAI = Rates(1844, 765, 255, page=1500, least_page=85, audio_second=10, patch_pixels=32, patch_tokens=1.2)
+ANTHROPIC = Rates(1568, 1200, 1400, page=1500, least_page=250, patch_pixels=28, large_image=4784)
+BEDROCK = Rates(1568, 1200, 255, page=1500, least_page=0, patch_pixels=28, large_image=4784)  # it may extract the text
+GEMINI = Rates(1120, 1120, 64, page=560, least_page=250)

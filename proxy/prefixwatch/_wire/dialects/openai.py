@@ -1,5 +1,6 @@
 """What OpenAI's two dialects have in common: tools, content parts, cache options, usage and errors."""
 
+from collections.abc import Set
 from typing import Any
 
 from msgspec.structs import replace
@@ -7,8 +8,9 @@ from msgspec.structs import replace
 from prefixwatch._model.items import Block, Role
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Usage
-from prefixwatch._wire.dialects import media
 from prefixwatch._wire.dialects.base import Fields, breakpoint_of, marked
+from prefixwatch._wire.dialects.media import OPENAI
+from prefixwatch._wire.dialects.parts import measured, media_block, unknown_block
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
 
 ROLES: dict[str, Role] = {"assistant": "model", "system": "system", "developer": "system"}
@@ -17,7 +19,17 @@ _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 # An MCP tool carries its server's credentials, which are not rendered and must not be kept.
 _UNRENDERED_IN_TOOLS = (*_MARKERS, "defer_loading", "authorization", "headers", "server_url")
 _LIFETIMES = {"in_memory": 300, "in-memory": 300, "24h": 1800, "30m": 1800, "12h": 43_200}
-_LOW_DETAIL_TOKENS = 85
+_PLAIN_TEXT = ("text", "input_text", "output_text")
+_SOURCES = ("url", "image_url", "data", "file_data", "file_url", "file_id")
+_READS = {
+    "cached_tokens",  # OpenAI in the details, Kimi at the top
+    "prompt_cache_hit_tokens",  # DeepSeek
+    "num_cached_tokens",  # Mistral
+    "cache_read_input_tokens",  # gateways to Anthropic
+}
+_WRITES = {"cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens"}  # OpenAI, Qwen, LiteLLM
+_LONG_WRITES = {"ttl_12h_tokens", "ephemeral_1h_input_tokens"}
+_SIGNS_OF_A_LOOP = ("num_server_side_tools_used", "num_sources_used", "server_tool_use_details")  # xAI, OpenRouter
 
 
 def tool(value: Any, pointer: str = "") -> list[Block]:
@@ -35,10 +47,15 @@ def tool(value: Any, pointer: str = "") -> list[Block]:
 
 
 def content(value: object, role: Role, pointer: str) -> list[Block]:
+    """OpenAI takes a text or a list of parts. Other servers take any JSON."""
     if isinstance(value, str):
         return [Block("text", role, value, pointer)] if value else []
-    blocks = [marked(_part(part, role, f"{pointer}/{at}"), part) for at, part in objects(value)]
-    return [block for block in blocks if block.kind != "text" or block.text]
+    if isinstance(value, dict) and "type" in value:
+        return [_part(value, role, pointer)]
+    if not (isinstance(value, list) and all(isinstance(one, dict) for one in value)):
+        return [] if value is None else [Block("text", role, compact(value), pointer)]
+    blocks = [marked(_part(part, role, f"{pointer}/{at}"), part) for at, part in enumerate(value)]
+    return [block for block in blocks if block.kind != "text" or block.countable]
 
 
 def with_exact_role(blocks: list[Block], role: str) -> list[Block]:
@@ -49,17 +66,16 @@ def with_exact_role(blocks: list[Block], role: str) -> list[Block]:
 def _part(part: Json, role: Role, pointer: str) -> Block:
     kind = string(part.get("type"))
     if isinstance(part.get("text"), str):
-        return Block("text", role, part["text"], f"{pointer}/text")
+        block = Block("text", role, part["text"], f"{pointer}/text")
+        return block if kind in _PLAIN_TEXT else measured(block, part, OPENAI)
     details = obj(part.get(kind)) or part  # Chat nests them under the type's name
-    keys = ("url", "image_url", "data", "file_data", "file_url", "file_id")
-    source = next((details[key] for key in keys if isinstance(details.get(key), str)), None)
+    source = next((details[key] for key in _SOURCES if isinstance(details.get(key), str)), None)
     if source is not None:
-        sort = next((sort for sort in ("image", "screenshot", "audio", "video") if sort in kind), "file")
-        block = media.OPENAI.block(role, pointer, source, sort.replace("screenshot", "image"))
-        return replace(block, opaque_tokens=_LOW_DETAIL_TOKENS) if details.get("detail") == "low" else block
+        return media_block(role, pointer, source, part, OPENAI)
     if "encrypted_content" in part:
-        return Block("other", role, pointer=pointer, opaque=string(part["encrypted_content"]))
-    return Block("other", role, compact(envelope(part, without=_MARKERS)), pointer)
+        return measured(Block("other", role, pointer=pointer, opaque=string(part["encrypted_content"])), part, OPENAI)
+    block = unknown_block(role, pointer, envelope(part, without=_MARKERS), OPENAI)
+    return block if kind or block.media.tokens else replace(block, counted=None)  # plain data is rendered as JSON
 
 
 def cache_options(fields: Fields) -> Envelope:
@@ -67,17 +83,32 @@ def cache_options(fields: Fields) -> Envelope:
     options = obj(fields.get("prompt_cache_options"))
     return Envelope(
         model=string(fields.get("model")),
-        cache_key=string(fields.get("prompt_cache_key") or fields.get("cache_salt")),
+        cache_key=string(fields.get("prompt_cache_key") or fields.get("cache_salt") or fields.get("session_id")),
         breakpoint=breakpoint_of({"cache_control": fields.get("cache_control")}),  # OpenRouter
         explicit=options.get("mode") == "explicit",
         lifetime=_LIFETIMES.get(string(options.get("ttl") or fields.get("prompt_cache_retention")), 0),
+        tier=string(fields.get("service_tier")),
     )
 
 
 def usage(counts: Json, input_name: str, output_name: str) -> Usage:
-    details, total = obj(counts.get(f"{input_name}_details")), count(counts.get(input_name))
-    read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-    return Usage(total, read, written, count(counts.get(output_name)), prompt_size=total)
+    """Each vendor that speaks these dialects has its own names for the cache's figures, and some send several."""
+    details = obj(counts.get(f"{input_name}_details") or counts.get("prompt_token_details"))
+    figures = counts | {name: value for name, value in details.items() if value or name not in counts}
+    total, output = count(counts.get(input_name)), count(counts.get(output_name))
+    read, written = _largest(figures, _READS), _largest(figures, _WRITES)
+    if total is not None:
+        if "cache_read_input_tokens" in counts and (cached := (read or 0) + (written or 0)) > total:
+            total += cached  # a gateway has passed on Anthropic's count, which leaves these out
+        # xAI and Gemini leave reasoning out of the output, but not out of the total.
+        output = output and max(output, (count(counts.get("total_tokens")) or 0) - total)
+    lifetimes = obj(figures.get("cache_write_tokens_details") or figures.get("cache_creation"))
+    looped = any(counts.get(name) for name in _SIGNS_OF_A_LOOP)
+    return Usage(total, read, written, output, None if looped else total, _largest(lifetimes, _LONG_WRITES))
+
+
+def _largest(figures: Json, names: Set[str]) -> int | None:
+    return max((one for name in figures.keys() & names if (one := count(figures[name])) is not None), default=None)
 
 
 def error(status: int, message: str, overflowing_param: str | None = None) -> Json:

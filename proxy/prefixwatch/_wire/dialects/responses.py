@@ -5,15 +5,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prefixwatch._model.items import Block, Role
+from prefixwatch._model.items import Block, Trait
 from prefixwatch._model.prompt import Envelope
+from prefixwatch._model.rendering import OldReasoning
 from prefixwatch._model.reply import Overflow, Reply
 from prefixwatch._wire.dialects import openai
 from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, tool_result
+from prefixwatch._wire.dialects.media import OPENAI
+from prefixwatch._wire.dialects.parts import measured, unknown_block
 from prefixwatch._wire.values import Json, compact, envelope, obj, objects, string
 
 _TRANSPORT = ("id", "status", "internal_chat_message_metadata_passthrough", "prompt_cache_breakpoint")
-_RUN_ON_THE_SERVER = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+# Any other item in a reply comes of a loop on the server.
+_OF_ONE_PASS = (
+    *("message", "reasoning", "function_call", "custom_tool_call", "computer_call"),
+    *("local_shell_call", "shell_call", "apply_patch_call", "tool_search_call"),
+)
+_OLD_REASONING: dict[str, OldReasoning] = {"all_turns": "kept", "current_turn": "dropped"}
+_FIELDS_READ = ("id", "output", "usage", "error", "model", "service_tier", "provider")
 _DELTA = re.compile(rb'\{"type": ?"response\.[a-z_.]+\.delta"')
 
 
@@ -43,21 +52,35 @@ def _single(item: Json, kind: str) -> Block:
         text = "\n".join(string(part.get("text")) for _, part in parts)
         return Block("reasoning", "model", text, opaque=encrypted, signature=string(item.get("id")) or encrypted)
     if kind in ("compaction", "compaction_summary"):
-        return Block("summary", "user", opaque=encrypted)
+        return Block("summary", "user", opaque=encrypted, trait="restart")
     if kind == "item_reference":
         return Block("other", "model", opaque=string(item.get("id")), signature=string(item.get("id")))
-    if call_id and kind.endswith("_output"):
-        output = item.get("output", item.get("tools"))
-        return tool_result(openai.content([output] if isinstance(output, dict) else output, "user", ""), "", call_id)
+    if kind.endswith("_output") and (call_id or item.get("execution") != "server"):
+        return replace(tool_result(_output(item), "", call_id or string(item.get("id"))), trait=_who_runs(item))
     if kind == "image_generation_call":
         return Block("other", "model", name=kind, opaque=string(item.get("result")))
-    rendered = compact(envelope(item, without=(*_TRANSPORT, "call_id")))
+    rendered = envelope(item, without=(*_TRANSPORT, "call_id"))
     if call_id:
         arguments = item.get("arguments", item.get("input"))
-        text = arguments if isinstance(arguments, str) else rendered
-        return Block("call", "model", text, "", string(item.get("name")) or kind, call_id)
-    role: Role = "model" if kind.endswith("_call") else "user"
-    return Block("other", role, rendered, name=kind)
+        text = arguments if isinstance(arguments, str) else compact(rendered)
+        return Block("call", "model", text, "", string(item.get("name")) or kind, call_id, trait=_who_runs(item))
+    return replace(unknown_block("model" if kind.endswith("_call") else "user", "", rendered, OPENAI), name=kind)
+
+
+def _output(item: Json) -> list[Block]:
+    output = item.get("output", item.get("tools"))
+    if output is None:  # it is under a name of its own
+        return [measured(Block("other", "user"), item, OPENAI)]
+    return openai.content([output] if isinstance(output, dict) else output, "user", "")
+
+
+def _who_runs(item: Json) -> Trait:
+    """For a call or its result."""
+    if obj(item.get("caller")).get("type") == "program":
+        return "sandbox"
+    in_a_container = string(obj(item.get("environment")).get("type")).startswith("container")
+    hosted = in_a_container or item.get("execution") == "server" or item["type"] == "program_output"
+    return "hosted" if hosted else ""
 
 
 class _Parser(ReplyParser):
@@ -77,7 +100,7 @@ class _Parser(ReplyParser):
         if kind == "response.output_item.done":
             self._done[self.position(event.get("output_index", len(self._done)))] = obj(event.get("item"))
         elif response := obj(event.get("response")):
-            self._response = {key: response.get(key) for key in ("id", "output", "usage", "error")}
+            self._response = {key: response.get(key) for key in _FIELDS_READ}
         self.ended = self.ended or kind in ("response.completed", "response.incomplete", "response.failed")
 
     def whole(self, body: Json) -> None:
@@ -85,31 +108,44 @@ class _Parser(ReplyParser):
         self.ended = "output" in self._response
 
     def reply(self) -> Reply:
-        output = list(self._done.values()) or [item for _, item in objects(self._response.get("output"))]
-        usage = openai.usage(obj(self._response.get("usage")), "input_tokens", "output_tokens")
-        if any(item.get("type") in _RUN_ON_THE_SERVER for item in output):
-            usage = replace(usage, prompt_size=None)
-        blocks = [block for item in output for block in _item({"role": "assistant", **item})]
-        return Reply(string(self._response.get("id")), blocks, usage, self.ended and not self._response.get("error"))
+        response, failed = self._response, bool(self._response.get("error"))
+        output = list(self._done.values()) or [item for _, item in objects(response.get("output"))]
+        usage = openai.usage(obj(response.get("usage")), "input_tokens", "output_tokens")
+        looped = any(item.get("type") not in _OF_ONE_PASS for item in output)
+        said = [item for item in output if item.get("role") != "user"]  # a compaction repeats the user's messages
+        return Reply(
+            string(response.get("id")),
+            [block for item in said for block in _item({"role": "assistant", **item})],
+            replace(usage, prompt_size=None) if looped else usage,
+            complete=self.ended and not failed,
+            error=failed,
+            model=string(response.get("model")),
+            tier=string(response.get("service_tier")),
+            host=string(response.get("provider")),
+        )
 
 
 class Responses(Dialect):
     name = "responses"
-    endpoint = re.compile(r"/responses/?$")
+    endpoint = re.compile(r"/responses(?:/compact)?/?$")
     profile = "openai"
     sources = (
         Source("tools", "tools", openai.tool),
         Source("instructions", "instructions", _instructions),
         Source("input", "messages", _item),
     )
+    rates = OPENAI
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
         return replace(
             openai.cache_options(fields),
             previous=string(fields.get("previous_response_id")),
+            previous_path="/previous_response_id",
             hidden=bool(fields.get("conversation")),
             stored=fields.get("store") is not False,
             makes_room=fields.get("truncation") == "auto" or bool(fields.get("context_management")),
+            compacting=path.rstrip("/").endswith("/compact"),
+            old_reasoning=_OLD_REASONING.get(string(fields.get("reasoning.context"))),
         )
 
     def parser(self) -> ReplyParser:
@@ -122,4 +158,8 @@ class Responses(Dialect):
         return openai.error(status, f"{wording} {message}", "input")
 
     def result_content(self, message: Json, pointer: str) -> str:
-        return "/output"
+        return "/output" if "output" in message or "tools" in message else ""
+
+    def text_part(self, message: Json) -> Json | None:
+        takes_parts = message.get("type") in ("function_call_output", "custom_tool_call_output")
+        return {"type": "input_text", "text": ""} if takes_parts else None

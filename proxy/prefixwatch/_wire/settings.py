@@ -1,0 +1,43 @@
+"""The request's parameters that the provider's cache depends on, as blocks."""
+
+from collections.abc import Iterator
+
+from prefixwatch._cache.profiles import COMMON_DEFAULTS, Profile
+from prefixwatch._model.items import STATED, Block
+from prefixwatch._wire.body import Body
+from prefixwatch._wire.values import compact
+
+
+def fields_of(body: Body, profile: Profile) -> Iterator[str]:
+    """The top-level fields that hold them."""
+    for name in (*profile.settings, *profile.optional_settings):
+        yield body.dialect.setting_fields.get(name, name).partition(".")[0]
+
+
+def settings_of(body: Body, profile: Profile) -> list[Block]:
+    """Each of `profile.settings` has a block whether it is sent or not, so that sending one moves no other item.
+
+    Those blocks read alike on every model and in every release, so that replicas of different releases can compare
+    them. Further blocks show the rest: an optional setting, or a common default on a model that has another.
+    """
+    fixed, further = [Block("setting", "system", compact(body.envelope.model), "/model", "model", trait="chosen")], []
+    for name in (*profile.settings, *profile.optional_settings):
+        field = body.dialect.setting_fields.get(name, name)
+        value, pointer = body.fields.get(field), "/" + field.replace(".", "/")
+        common = value is None or value in COMMON_DEFAULTS.get(name, ())
+        default = value is None or value == profile.defaults[name] if name in profile.defaults else common
+        if name in profile.settings:
+            text = "(default)" if common else compact(value)
+            fixed.append(
+                Block("setting", "system", text, pointer, name, trait="default" if common or default else "chosen")
+            )
+            if common and not default:
+                further.append(Block("setting", "system", compact(value), pointer, name + STATED, trait="optional"))
+        elif not default:
+            further.append(Block("setting", "system", compact(value), pointer, name, trait="optional"))
+    return fixed + further
+
+
+def citations_setting(pointer: str) -> Block:
+    """Citations are turned on for one document, and change the instructions for all."""
+    return Block("setting", "system", "true", pointer, "citations", trait="optional")
