@@ -34,8 +34,11 @@ def _own_environment():
     """The developer's own settings, keys and proxies reach no test."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if re.search("^(PREFIXWATCH|OPENAI|ANTHROPIC|GOOGLE|GEMINI)_|_PROXY$", name.upper()):
+            if re.search("^(PREFIXWATCH|OPENAI|ANTHROPIC|GOOGLE|GEMINI|AWS)_|_PROXY$", name.upper()):
                 patch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+            patch.setenv(name, os.devnull)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 

@@ -16,7 +16,7 @@ from tests.support.distance import DistantRedis
 from tests.support.provider import Provider
 from tests.support.servers import RedisServer, Served
 from tests.support.site import PATIENT_STORE, Site
-from tests.support.wires import CHAT, Said, User
+from tests.support.wires import ANTHROPIC, CHAT, Said, User
 
 RELEASE = "fd3bdfe"
 SETTINGS = {"store": PATIENT_STORE, "overrides": [{"agent": "budgeted*", "limits": budget_for(4)}]}
@@ -83,6 +83,29 @@ async def test_a_conversation_alternates_with_its_verdicts_and_streaks_intact(bo
     assert [turn["hit_streak"] for turn in turns[:6]] == [0, 1, 2, 3, 0, 1]
     assert [change["path"] for change in turns[4]["changes"]] == [wire.instructions_path]
     assert {(turn["conversation"], *turn["notes"]) for turn in turns} == {(turns[0]["conversation"],)}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"thinking": {"type": "adaptive"}, "output_config": {"effort": "medium"}},
+        {"thinking": {"type": "disabled"}, "output_config": {"effort": "high", "format": {"type": "json_schema"}}},
+    ],
+    ids=["this model's defaults", "the common defaults and a newer setting"],
+)
+async def test_settings_that_the_releases_read_differently_are_no_bust(both, settings):
+    agent = Agent(ANTHROPIC, both)
+    agent.model, agent.extra = "claude-opus-5-5", settings
+    assert [turn["verdict"] for turn in await agent.steps(4)] == ["new", "append", "append", "append"]
+
+
+@pytest.mark.parametrize("result", [{"tool_call_id": "call_1", "content": {"rows": 3}}, {"content": ["three"]}])
+async def test_a_result_that_the_old_release_could_not_read_is_no_bust_after_the_upgrade(
+    old, start_proxy, provider, redis_server, headers, result
+):
+    agent = Agent(CHAT, Site(provider, old, await start_proxy(redis=redis_server.url, **SETTINGS)), headers=headers)
+    agent.rewrite = lambda body: body["messages"].insert(2, {"role": "tool"} | result)
+    assert [(await agent.ask())["verdict"] for _ in range(2)] == ["new", "append"]
 
 
 async def test_both_releases_spend_from_one_budget(both, wire, headers):

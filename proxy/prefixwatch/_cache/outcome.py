@@ -10,7 +10,7 @@ from prefixwatch._cache import server_edits, simulator
 from prefixwatch._cache.loss import Scale
 from prefixwatch._cache.profiles import Profile
 from prefixwatch._cache.simulator import Sent, Shared
-from prefixwatch._cache.sizes import Size, is_credible
+from prefixwatch._cache.sizes import Size, is_credible, most_tokens
 from prefixwatch._lineage.match import Match
 from prefixwatch._model.rendering import reasoning_grown_old
 from prefixwatch._model.reply import Reply
@@ -25,6 +25,7 @@ class Forecast(Struct, frozen=True):
     profile: Profile
     reusable: int | None  # what a hit reads; None when the provider holds nothing of this line
     shared: int  # the tokens before the first break
+    too_short: bool  # that is below the minimum, though the provider's count is not
     read: int  # what this cache should read, with the obstacle considered
     obstacle: Reason | None
     if_processed: CacheState
@@ -41,6 +42,8 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
     def size_of(items: int) -> int:
         if before is None:
             return 0
+        if before.cached and before.entries and items == before.entries[-1] < before.length:
+            return before.cached
         whole = items >= before.length and not before.broken_by
         return before.size if whole else min(before.size, scale.size_of(items))
 
@@ -51,19 +54,25 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
         reusable = shared.tokens if verdict == "fork" else before.size
         if verdict == "bust" or verdict == "compaction":
             state = replace(before, length=min(shared.items, before.length), broken_by=verdict)
-    sent = Sent(prompt, scale.new_size, now, routing, shared, reusable or 0, size_of)
+    sent = Sent(prompt, scale.new_size, now, routing, shared, reusable or 0, size_of, _replayed(match, size))
     step, stripped = simulator.step(profile, state, sent), None
     if state and (old_reasoning := reasoning_grown_old(prompt.columns, shared.items)) is not None:
-        stripped = simulator.step(profile, state, replace(sent, shared=Shared(old_reasoning, size_of(old_reasoning))))
+        stripped = simulator.step(
+            profile, state, replace(sent, shared=Shared(old_reasoning, size_of(old_reasoning)), replayed=0)
+        )
     known_to_strip = prompt.envelope.old_reasoning == "dropped"
     comparable = size.base and not match.breaks and match.parent and is_credible(match.parent)
+    # The models with implicit breakpoints hold only the visible text to their minimum, and may add much of their own.
+    too_short = profile.breakpoints == "implicit" and most_tokens(prompt.weight_of(shared.items)) < profile.minimum
+    too_short = too_short and not match.breaks and size.whole and not size.media
     marked = bool(simulator.breakpoints(prompt, profile))
     worth_caching = scale.new_size >= (profile.minimum or _SMALLEST_WORTH_CACHING)
     return Forecast(
         profile=profile,
         reusable=reusable,
         shared=shared.tokens,
-        read=stripped.read if stripped and known_to_strip else step.read,
+        too_short=too_short,
+        read=0 if too_short else stripped.read if stripped and known_to_strip else step.read,
         obstacle=step.obstacle,
         if_processed=step.state,
         if_failed=state,
@@ -73,6 +82,13 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
             size, bool(comparable), prompt.envelope.makes_room, stripped.read if stripped else None, known_to_strip
         ),
     )
+
+
+def _replayed(match: Match, size: Size) -> int:
+    """The tokens of the parent's reply, if the request holds it as the model wrote it."""
+    if match.verdict != "append" or match.notes or not match.parent:
+        return 0
+    return max(0, min(match.parent.turn.tokens.output or 0, size.tokens - match.parent.trace.size))
 
 
 class Judgement(Struct, frozen=True):
@@ -86,7 +102,7 @@ def judge_outcome(expected: Forecast, reply: Reply) -> Judgement:
     profile, reusable, read = expected.profile, expected.reusable, reply.usage.first_pass.cache_read
     if read is None:
         return Judgement()
-    if not reusable or reusable < profile.minimum:
+    if not reusable or reusable < profile.minimum or (expected.too_short and not read):
         return Judgement("cold")
     if read and reusable - read <= simulator.tolerance(profile, reusable):
         return Judgement("hit")
@@ -107,6 +123,8 @@ def _explain_miss(expected: Forecast, reply: Reply, read: int) -> Judgement:
         return Judgement("miss", obstacle)
     if server_edits.explains(expected.signs, reply, read + simulator.tolerance(expected.profile, reusable)):
         return Judgement("miss", "server_edit", "reasoning_stripped")
+    if read and reusable - read <= expected.profile.uncached_end:
+        return Judgement("hit")
     block = common_step(expected, read)
     if read and before and before.step and block >= _LARGE_BLOCK and block % 16 == 0 and reusable - read < block:
         # One read, however often it recurs, may be a prefix that is stuck. Two different ones show the step.

@@ -21,6 +21,8 @@ class Profile(Struct, frozen=True):
     settings: Mapping[str, Section]  # beside the model: each parameter that the cache depends on, and what it loses
     minimum: int = 0  # a shorter prompt is not cached
     granularity: int = 1  # reads come in steps of this many tokens
+    uncached_end: int = 0  # up to this many tokens at the end of a prompt may be left out of the cache
+    caches_replies: bool = False  # a reply that comes back unchanged is read too
     lifetime: int | None = None  # seconds without use; None where only eviction ends an entry
     # `explicit`: only markers write entries. `implicit`: so does the end of each prompt. `none`: any prefix is read.
     breakpoints: Literal["none", "implicit", "explicit"] = "none"
@@ -76,7 +78,9 @@ COMMON_DEFAULTS: dict[str, tuple[object, ...]] = {
     "output_config.effort": ("high",),
 }
 
-_OPENAI = Profile("openai", _OPENAI_SETTINGS, granularity=128, lifetime=300, optional_settings=_OPENAI_OPTIONAL)
+_OPENAI = Profile(
+    "openai", _OPENAI_SETTINGS, granularity=128, caches_replies=True, lifetime=300, optional_settings=_OPENAI_OPTIONAL
+)
 _ANTHROPIC = Profile(
     "anthropic", _ANTHROPIC_SETTINGS, lifetime=300, breakpoints="explicit", optional_settings=_ANTHROPIC_OPTIONAL
 )
@@ -88,10 +92,10 @@ PROFILES: dict[ProfileName, Profile] = {
         replace(_OPENAI, name="openai-breakpoints", minimum=1024, granularity=1, lifetime=1800, breakpoints="implicit"),
         _ANTHROPIC,
         _GEMINI,
-        Profile("deepseek", {}, granularity=64),
+        Profile("deepseek", {}, granularity=128, caches_replies=True),
         Profile("qwen", _OPENAI_SETTINGS, minimum=1024, lifetime=300, breakpoints="explicit"),
-        Profile("vllm", _TEMPLATE_SETTINGS, granularity=16, hosted=False),
-        Profile("llama.cpp", _TEMPLATE_SETTINGS, hosted=False),
+        Profile("vllm", _TEMPLATE_SETTINGS, granularity=16, caches_replies=True, hosted=False),
+        Profile("llama.cpp", _TEMPLATE_SETTINGS, caches_replies=True, hosted=False),
     )
 }
 
@@ -106,7 +110,7 @@ MODELS: tuple[tuple[str, Profile], ...] = (
     (r"claude-opus-4[.-]7", replace(_ANTHROPIC, minimum=2048)),
     (r"claude-(opus-4|sonnet-[45]|[34])", replace(_ANTHROPIC, minimum=1024)),
     (r"claude", _ANTHROPIC),
-    (r"gemini-2\.5", replace(_GEMINI, minimum=2048)),
+    (r"gemini-2\.5", replace(_GEMINI, minimum=2048, uncached_end=1024)),  # as its real replies show
     (r"gemini-[34]", replace(_GEMINI, minimum=4096)),
     (r"deepseek", PROFILES["deepseek"]),
     # Alibaba's own models. Those with open weights are served by others, whose caches need no markers.

@@ -33,6 +33,7 @@ class Sent(Struct, frozen=True):
     shared: Shared
     reusable: int  # what a hit would read
     size_of: Callable[[int], int]  # of the first so many items
+    replayed: int = 0  # the last reply, where that follows an intact prompt unchanged
 
 
 class Step(Struct, frozen=True):
@@ -52,7 +53,8 @@ def step(profile: Profile, state: CacheState | None, sent: Sent) -> Step:
     if state is None:
         return Step(0, None, after)
 
-    written = read = sent.shared.tokens - sent.shared.tokens % profile.granularity
+    held = sent.shared.tokens + sent.replayed * profile.caches_replies
+    written = read = held - held % profile.granularity
     if profile.breakpoints != "none":
         usable = [entry for entry in intact if ends and entry <= ends[-1]]
         reachable = (entry for entry in reversed(usable) if _within_lookback(sent.prompt.items, entry, ends, profile))

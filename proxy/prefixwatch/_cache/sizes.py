@@ -50,11 +50,11 @@ class Ratio(Struct, frozen=True):
 
     def at_most(self, weight: int) -> float:
         """A size that the estimate cannot pass, if this replica saw the parent's reply."""
-        return weight * _PLAUSIBLE[1] + self.hidden
+        return most_tokens(weight) + self.hidden
 
     def after(self, trace: Trace, base: Trace | None, now: float) -> "Ratio":
         """With one more count that the provider reported. `base` is the turn that the estimate was built on."""
-        ratio = replace(self, hidden=max(self.hidden, trace.size - _PLAUSIBLE[1] * trace.weight))
+        ratio = replace(self, hidden=max(self.hidden, trace.size - most_tokens(trace.weight)))
         reported, weight = trace.size - (base.size if base else 0), trace.weight - (base.weight if base else 0)
         text_alone = trace.media == base.media if base else trace.whole and not trace.media
         if text_alone and weight > 0 and _PLAUSIBLE[0] <= reported / weight <= _PLAUSIBLE[1]:
@@ -63,6 +63,11 @@ class Ratio(Struct, frozen=True):
         if surplus > self.surplus or now - self.surplus_time > _SURPLUS_SECONDS:
             ratio = replace(ratio, surplus=max(0, surplus), surplus_time=now)
         return ratio
+
+
+def most_tokens(weight: int) -> float:
+    """The most that any tokenizer makes of a text."""
+    return _PLAUSIBLE[1] * weight
 
 
 def covers(reported: int, weight: int) -> bool:

@@ -35,8 +35,8 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
         async with Engine(config, shadow=True) as engine:
             for file in files:
                 try:
-                    async for where, turn in _judge(engine, file):
-                        report.add(turn, where)
+                    async for number, turn in judged(engine, file):
+                        report.add(turn, f"{file}:{number}")
                         if as_json:
                             sys.stdout.buffer.write(msgspec.json.encode(turn_json(turn)) + b"\n")
                 except DamagedRecording as error:
@@ -59,7 +59,8 @@ def check(files: Sequence[Path], config_file: Path | None, baseline: Path | None
     return run_to_end(main())
 
 
-async def _judge(engine: Engine, file: Path) -> AsyncIterator[tuple[str, Turn]]:
+async def judged(engine: Engine, file: Path) -> AsyncIterator[tuple[int, Turn]]:
+    """Each turn of a recording, with the number of its line."""
     routes, config = engine.config.routes(), engine.config
     now = None
     for number, recorded in read_recording(file):
@@ -69,7 +70,7 @@ async def _judge(engine: Engine, file: Path) -> AsyncIterator[tuple[str, Turn]]:
             name = recorded.upstream or ROOT_UPSTREAM
             route = routes.get(name) or Route(name, "", config.cache_profile, config.scope)
             request = Request(route, dialect, path, recorded.headers, recorded.body, now)
-            yield f"{file}:{number}", await replay(engine, request, recorded)
+            yield number, await replay(engine, request, recorded)
     if now is None:
         raise SetupError(f"{file}: no turns in this recording")
 
@@ -77,7 +78,7 @@ async def _judge(engine: Engine, file: Path) -> AsyncIterator[tuple[str, Turn]]:
 async def _compare(engine: Engine, config: Config, baseline: Path, report: Report) -> None:
     async with Engine(config, shadow=True) as earlier:
         known = {
-            one.kind async for _, turn in _judge(earlier, baseline) for one in turn.findings if one.rule == "review"
+            one.kind async for _, turn in judged(earlier, baseline) for one in turn.findings if one.rule == "review"
         }
         changed = revisions(await _openings(earlier), await _openings(engine))
         shown = [

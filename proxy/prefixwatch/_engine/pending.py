@@ -71,6 +71,7 @@ def pending_record(match: Match, assessment: Assessment, progress: Progress) -> 
         ending=query.ending.digest,
         duplicates=match.waiting_duplicates[-_DUPLICATES_KEPT:],
         in_flight=True,
+        first_release=False,
         account="" if progress.account == progress.family else progress.account,
     )
     base = parent.turn.address if parent and match.continues else ""

@@ -92,6 +92,7 @@ def completed(
         expected.if_processed,
         size=reply.compacted_to or usage.prompt_size or trace.size,
         broken_by="compaction" if settlement.compaction else None,
+        cached=(usage.cache_read or 0) + usage.cache_write if size and usage.cache_write is not None else 0,
         host=reply.host,
         step=common_step(expected, usage.first_pass.cache_read),
     )

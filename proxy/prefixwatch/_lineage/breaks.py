@@ -42,7 +42,6 @@ def _changed_setting(old: Layout, new: Layout, reply_at: int) -> Break | None:
     # A setting that an appended message changes is rendered there, which is the provider's way to keep the cache.
     appended = {item.name for item in new.items[reply_at:] if item.kind == "setting"}
     before, now = ({item.name: item for item in layout.section("settings")} for layout in (old, new))
-    knew_optional = bool(old.items[0].trait)  # the first release stored neither traits nor optional settings
     changed: dict[str, Break] = {}
     for at, name in enumerate(now | before):
         was, stands = before.get(name), now.get(name)
@@ -50,7 +49,7 @@ def _changed_setting(old: Layout, new: Layout, reply_at: int) -> Break | None:
         if was and stands:
             differs = was.digest != stands.digest and not was.trait == stands.trait == "default"
         else:
-            differs = item.trait == "optional" and knew_optional
+            differs = item.trait == "optional"
         if differs and _plain_name(item) not in appended:
             # The block of a setting that has become a stated one stands further up, and has the parameter's path.
             place = at if stands else next((at for at, one in enumerate(now) if one == _plain_name(item)), None)

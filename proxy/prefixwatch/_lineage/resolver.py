@@ -8,9 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from prefixwatch._lineage import histories, matchers, quotations
-from prefixwatch._lineage.breaks import find_breaks
+from prefixwatch._lineage.breaks import Break, find_breaks
 from prefixwatch._lineage.compaction import COMPACTION, SURE_COMPACTION, signs_of_compaction
 from prefixwatch._lineage.evidence import PARENT, SURE, E, Link, meets, those
+from prefixwatch._lineage.first_release import as_read_today
 from prefixwatch._lineage.match import Asking, Find, Load, LoadLayout, Match
 from prefixwatch._lineage.query import Query
 from prefixwatch._lineage.replayed import replay_notes
@@ -173,12 +174,16 @@ def _choose(query: Query, candidates: list[Link]) -> Asking[_Choice]:
 
 def _carried_on(query: Query, link: Link, old: Layout | None = None) -> Match:
     parent, prompt = link.earlier, query.prompt
-    breaks = find_breaks(old, prompt, link.depth) if old else []
+    breaks = _breaks(query, parent, old, link.depth) if old else []
     verdict: Verdict = "fork"
     if link.shows(E.SAME_THREAD):
         verdict = "bust" if breaks else "append" if link.shows(E.LATEST) else "fork"
     notes = replay_notes(parent.trace.reply, prompt.items[link.depth :])
     return Match(query, verdict, parent, old, breaks, notes, _account(link))
+
+
+def _breaks(query: Query, earlier: Earlier, old: Layout, reply_at: int) -> list[Break]:
+    return find_breaks(as_read_today(old, query.prompt) if earlier.trace.first_release else old, query.prompt, reply_at)
 
 
 def _without_parent(query: Query, found: list[Earlier], about: Earlier | None) -> Asking[Match]:
@@ -206,7 +211,7 @@ def _compaction(query: Query, windows: list[Earlier], quoting: Set[int], account
         if old and same_agent(old, query.prompt):
             signs = signs_of_compaction(query, old, last.trace, quoting)
             if meets(signs, COMPACTION):
-                breaks = find_breaks(old, query.prompt, len(query.prompt.items))
+                breaks = _breaks(query, last, old, len(query.prompt.items))
                 sure = meets(signs, SURE_COMPACTION)
                 return Match(query, "compaction", last, old, breaks, account=last.account if sure else account)
     return None

@@ -19,7 +19,7 @@ class CacheState(Struct, frozen=True, array_like=True, omit_defaults=True):
     routing: bytes  # a digest of the credential, the cache key and any affinity header
     entries: list[int]  # how many items each written entry covers
     broken_by: Literal["bust", "compaction"] | None = None  # set by a later turn that failed, or by the server
-    cached: int = 0  # the tokens of the last entry, as reported, where that ends before the prompt does
+    cached: int = 0  # the tokens of the last entry, where the provider reported what it read and wrote
     host: str = ""  # the provider that an aggregator chose
     step: int = 0  # the largest number that divides every read in this line, on a cache whose blocks are not known
 
@@ -49,6 +49,7 @@ class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     stock_reply: bool = False  # an earlier turn got the same reply
     surplus: int = 0  # by how much its size is known to differ from its least weight
     media: int = 0  # how much of its weight is an estimate for media
+    first_release: bool = True  # whether that release stored it, which read a few kinds of block differently
 
 
 class Record(Struct, frozen=True):

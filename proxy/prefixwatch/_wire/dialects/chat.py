@@ -76,7 +76,7 @@ class _Parser(ReplyParser):
         if event.get("usage") or "timings" in event or "x_groq" in event:
             self._figures |= obj(event.get("timings")) | obj(obj(event.get("x_groq")).get("usage"))
             self._figures |= obj(event.get("usage"))
-        if event.get("model") or event.get("provider"):
+        if event.get("model") or event.get("provider") or event.get("service_tier"):
             self._latest = event
         if event.get("error"):
             self.fail()
