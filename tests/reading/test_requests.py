@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prefixwatch._cache.profiles import PROFILES
 from prefixwatch._text.hasher import Hasher
-from prefixwatch._wire import bounds, fingerprint
+from prefixwatch._wire import bounds, measure
 from prefixwatch._wire import reader as reading
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.clients import identify
@@ -172,7 +172,7 @@ def test_only_new_text_is_tokenised(wire, monkeypatch):
     agent, reader, counted = Agent(wire, None), PromptReader(Fingerprinter(Hasher(), MEMO_BYTES), MEMO_BYTES), []
     agent.history += [User(text) for text in RESULTS * 3]
     read(reader, wire, agent.body())
-    monkeypatch.setattr(fingerprint, "count_tokens", lambda text: counted.append(text) or 1)
+    monkeypatch.setattr(measure, "count_tokens", lambda text: counted.append(text) or 1)
     agent.history.append(User("Only this is new."))
     read(reader, wire, agent.body())
     assert counted == ["Only this is new."]

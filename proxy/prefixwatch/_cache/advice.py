@@ -62,6 +62,7 @@ NOTES: dict[Note, str] = {
     "reasoning_stripped": "The server left old reasoning out of the prompt, which changes all that follows it.",
     "prompt_cut": "The server counted far fewer tokens than were sent, so the model did not see the whole prompt.",
     "large_cache_blocks": "The server seems to cache in large blocks. [[models]] cache.granularity gives their size.",
+    "transcript": "The conversation is kept in one text, which changes on each turn.",
 }
 
 

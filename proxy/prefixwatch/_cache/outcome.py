@@ -86,7 +86,7 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
 
 def _replayed(match: Match, size: Size) -> int:
     """The tokens of the parent's reply, if the request holds it as the model wrote it."""
-    if match.verdict != "append" or match.notes or not match.parent:
+    if match.verdict != "append" or match.notes or match.old or not match.parent:
         return 0
     return max(0, min(match.parent.turn.tokens.output or 0, size.tokens - match.parent.trace.size))
 

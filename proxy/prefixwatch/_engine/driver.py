@@ -138,7 +138,8 @@ class Driver:
         if progress.refusal or "store_away" in match.notes:
             return None
         work = partial(pending_record, match, assessment, progress)
-        pending = await self._workers.run(ITEM_WORK * (len(prompt.items) - match.unchanged), work)
+        size = ITEM_WORK * (len(prompt.items) - match.unchanged) + prompt.items[-1].chars / COPY_SPEED
+        pending = await self._workers.run(size, work)
         if match.old or prompt.envelope.previous:  # the next turn will probably need this one's layout too
             self._store.layouts.cached[progress.address] = Layout(list(prompt.items), prompt.starts)
         with self._state.boundary():
@@ -201,8 +202,8 @@ class Driver:
         turn, trace = state.progress.turn(), completed(pending.trace, assessment, reply, items, settlement)
         if settlement.size:
             services.learn_ratio(progress.model, trace, assessment.size.base, progress.time)
-        trace = services.matching.remember(self._caller, turn, trace)
-        return Record(turn, trace), pending.index(trace, reply, failed=progress.failed)
+        trace, index = pending.filed(trace, reply, failed=progress.failed)
+        return Record(turn, services.matching.remember(self._caller, turn, trace)), index
 
     def _charge_budget(self, reply: Reply) -> Sequence[Awaitable[object]]:
         progress = self._state.progress

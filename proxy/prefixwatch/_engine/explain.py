@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from prefixwatch._engine.workers import COPY_SPEED, Workers
 from prefixwatch._lineage.breaks import Break
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.openings import Sightings, first_difference, opening_of
+from prefixwatch._lineage.similarity import unchanged_start
 from prefixwatch._model.client import Client
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Change, Finding, Opening
@@ -18,6 +20,7 @@ from prefixwatch._policy.policy import Policy
 from prefixwatch._store.operations import StoreAway
 from prefixwatch._store.store import Store
 from prefixwatch._text.excerpt import difference, excerpt
+from prefixwatch._text.segments import line_at
 from prefixwatch._text.strings import utf8
 
 
@@ -42,8 +45,8 @@ class Explainer(Struct, frozen=True):
         """If the store fails, the turn goes without the remaining details."""
         found, parent = Explanation(), self.match.parent
         with suppress(StoreAway):
-            if self.keeps_text:
-                found = Explanation([await self._change(one, self.scale) for one in self.match.reported_breaks])
+            if breaks := self.match.reported_breaks:
+                found = Explanation([await self._change(one, self.scale) for one in breaks])
             if self.match.verdict == "new" or (parent and parent.turn.release != self.client.release):
                 opening, recurring = await self._compare_opening()
                 found = replace(found, opening=opening, recurring=recurring)
@@ -54,20 +57,12 @@ class Explainer(Struct, frozen=True):
         return found
 
     async def _change(self, found: Break, scale: Scale) -> Change:
-        """The change with its offset and excerpts, if the old text is still kept."""
+        """The change with its line, and with its offset and excerpts if the old text is still kept."""
         if self.keeps_text and found.cause == "reordered" and found.section == "tools" and found.old and found.new:
             return replace(scale.change(found), offset=0, before=found.old.name, after=found.new.name)
         old = await self.store.texts.of(found.old) if self.keeps_text else None
-        if old is None:
-            return scale.change(found)
-
-        def compare() -> Change:
-            new = (scale.prompt.text(found.at) or "") if found.new else ""
-            parted = difference(old, new)
-            change = scale.change(found, parted.start)
-            return replace(change, offset=parted.start, before=excerpt(old, parted), after=excerpt(new, parted))
-
-        return await self.workers.run((len(old) + (found.new.chars if found.new else 0)) / COPY_SPEED, compare)
+        chars = len(old or "") + (found.new.chars if found.new else 0)
+        return await self.workers.run(chars / COPY_SPEED, partial(_placed_in_text, found, scale, old))
 
     async def _compare_opening(self) -> tuple[Opening | None, bool]:
         """Also returns whether a bust is one of many, as when a canary that serves few turns breaks every one."""
@@ -121,3 +116,18 @@ class Explainer(Struct, frozen=True):
         if wanted:
             size = sum(prompt.items[at].chars for at in wanted) / COPY_SPEED
             await self.store.texts.keep(await self.workers.run(size, lambda: prompt.texts(wanted)))
+
+
+def _placed_in_text(found: Break, scale: Scale, old: str | None) -> Change:
+    new = (scale.prompt.text(found.at) or "") if found.new and (old is not None or found.within_text) else ""
+    if old is None:
+        known = unchanged_start(found.old, found.new, new) if found.old and found.new and new else None
+        return replace(scale.change(found), line=None if known is None else line_at(new, known))
+    parted = difference(old, new)
+    return replace(
+        scale.change(found, parted.start),
+        offset=parted.start,
+        before=excerpt(old, parted),
+        after=excerpt(new, parted),
+        line=line_at(new, parted.start) if found.within_text else None,
+    )

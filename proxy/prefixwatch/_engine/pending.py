@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from prefixwatch._engine.assess import Assessment
 from prefixwatch._engine.progress import Progress
-from prefixwatch._lineage import matchers, quotations
+from prefixwatch._lineage import matchers, quotations, transcripts
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.query import Caller, Ending
 from prefixwatch._model.reply import Reply
@@ -25,7 +25,7 @@ class PendingRecord(Struct, frozen=True):
     announcement: Announcement
     caller: Caller
     ending: Ending
-    thread_keys: Sequence[bytes]
+    keys: Sequence[bytes]  # in the index, beside those that depend on the reply
     about: str | None  # for a side request, the turn whose history it quotes
     reply_is_stored: bool  # by the provider, so that a later request may name it
 
@@ -36,20 +36,24 @@ class PendingRecord(Struct, frozen=True):
         duplicates = [*self.trace.duplicates, address][-_DUPLICATES_KEPT:]
         return replace(self, trace=replace(self.trace, duplicates=duplicates))
 
-    def index(self, trace: Trace, reply: Reply, *, failed: bool) -> dict[bytes, str]:
-        """The keys that the turn gains with its reply, each with the address that it leads to."""
+    def filed(self, trace: Trace, reply: Reply, *, failed: bool) -> tuple[Trace, dict[bytes, str]]:
+        """The trace with what identifies the reply, and the keys that the turn gains, each with its address."""
         address, caller = self.announcement.address, self.caller
-        own = [*matchers.keys_to_file(caller, self.ending, trace.reply, failed=failed), *self.thread_keys]
+        own = [*matchers.keys_to_file(caller, self.ending, trace.reply, failed=failed), *self.keys]
         if reply.id and self.reply_is_stored:
             own.append(matchers.reply_id_key(caller, reply.id))
         # If the reply is a summary, the window that it replaces is the one that the request was about.
         quotable = quotations.keys_to_file(caller, reply.blocks, trace.reply)
-        return dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
+        if quotable or trace.last_text:
+            last_text = trace.last_text and transcripts.with_reply(caller, trace.last_text, reply.blocks)
+            trace = replace(trace, last_text=last_text, quotable=quotations.signature(quotable))
+        return trace, dict.fromkeys(own, address) | dict.fromkeys(quotable, self.about or address)
 
 
 def pending_record(match: Match, assessment: Assessment, progress: Progress) -> PendingRecord:
     query, size, streaks, parent = match.query, assessment.size, assessment.streaks, match.parent
     caller, prompt = query.caller, query.prompt
+    transcript, last = transcripts.Transcript.of(caller, prompt), query.ending.last_input
     trace = Trace(
         prompt=query.ending.prompt,
         length=len(prompt.items),
@@ -72,6 +76,8 @@ def pending_record(match: Match, assessment: Assessment, progress: Progress) -> 
         duplicates=match.waiting_duplicates[-_DUPLICATES_KEPT:],
         in_flight=True,
         first_release=False,
+        last_text=transcript.as_last_text() if transcript else None,
+        in_loop=bool(last and (last.kind == "result" or last.role == "model")),
         account="" if progress.account == progress.family else progress.account,
     )
     base = parent.turn.address if parent and match.continues else ""
@@ -81,5 +87,5 @@ def pending_record(match: Match, assessment: Assessment, progress: Progress) -> 
         prompt_key=matchers.prompt_key(caller, query.ending.prompt),
         claims=base if match.is_first_child else None,
     )
-    thread_keys = matchers.thread_keys(caller, prompt)
-    return PendingRecord(trace, announcement, caller, query.ending, thread_keys, match.about, prompt.envelope.stored)
+    keys = matchers.thread_keys(caller, prompt) + (transcript.keys_to_file() if transcript else [])
+    return PendingRecord(trace, announcement, caller, query.ending, keys, match.about, prompt.envelope.stored)

@@ -1,12 +1,13 @@
 """What changed between a turn's prompt and the request that carries it on: the first break in each section."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._lineage.align import Hunk, align
-from prefixwatch._model.items import SECTIONS, STATED, Item, Section, weigh
+from prefixwatch._model.items import CHUNK_CHARS, SECTIONS, STATED, Item, Section, weigh
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.turn import Cause
 
@@ -24,6 +25,13 @@ class Break(Struct, frozen=True):
     def name(self) -> str | None:
         item = self.old or self.new
         return (item and _plain_name(item)) or None
+
+    @property
+    def within_text(self) -> bool:
+        """Whether it lies between two versions of one long text, so that a line number helps to find it."""
+        if not (self.old and self.new and self.cause in ("volatile", "reformatted", "edited", "pruned")):
+            return False
+        return self.old.kind == self.new.kind and self.new.kind in ("text", "result") and self.new.chars >= CHUNK_CHARS
 
 
 def find_breaks(old: Layout, new: Layout, reply_at: int) -> list[Break]:
@@ -90,6 +98,8 @@ def _first_break(
         cause = "removed"  # only part of a message went
     if cause == "slid" and first.old.start and all(item.role != "model" for item in gone):
         cause = "removed"  # a sliding history that keeps its first message drops replies too
+    if cause == "slid" and first.old.start and _only_steps(gone, [*new[first.new.start :], *later]):
+        cause = "removed"
     dropped = cause in ("slid", "removed") or (cause == "pruned" and not came)
     return Break(
         section,
@@ -100,6 +110,13 @@ def _first_break(
         places=len(hunks),
         saved=max(0, weigh(old) - weigh(new)),
     )
+
+
+def _only_steps(gone: Sequence[Item], following: Sequence[Item]) -> bool:
+    """Whether a tool loop went, while the question before it and the answer after it stayed."""
+    reply = list(takewhile(lambda item: item.role == "model", following))
+    steps = all(item.role == "model" or item.kind == "result" for item in gone)
+    return steps and bool(reply) and all(item.kind != "call" for item in reply)
 
 
 def _from_start_of_reply(old: Sequence[Item], hunk: Hunk) -> Hunk:
@@ -138,7 +155,8 @@ def _cause(gone: Sequence[Item], came: Sequence[Item], oldest: bool) -> Cause:
         return _dropped(gone[:kept], oldest)
     if len(came) > len(gone) and _counterpart(old, came, len(came) - len(gone)):
         return "added"
-    if old.normalized == new.normalized and old.call == new.call:
+    renamed = old.role == "model" and old.masked != new.masked  # only `masked` covers a speaker's name
+    if old.normalized == new.normalized and old.call == new.call and not renamed:
         return "reformatted"
     if old.masked == new.masked:
         return "volatile"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from prefixwatch._lineage.evidence import Table, those
 from prefixwatch._lineage.query import Query
+from prefixwatch._lineage.quotations import Quotation
 from prefixwatch._lineage.replies import lead_of
 from prefixwatch._lineage.similarity import instructed_alike, shared_chars
 from prefixwatch._model.columns import RESTART, Columns
@@ -25,7 +26,7 @@ class Sign(StrEnum):
     OLD_REPLIES_GONE = auto()  # more than the latest reply is missing, so this is no rollback
     SAME_TASK = auto()  # it is no sub-agent, whose task may well quote a reply or speak of a summary
     ONLY_SUMMARY_KEPT = auto()  # the one reply that is kept answers a request for a summary
-    QUOTATION = auto()  # a new text in the gap quotes an earlier reply
+    QUOTATION = auto()  # a new text in the gap quotes an earlier reply that may be a summary
     QUOTED_BY_CLIENT = auto()  # that text is not itself a reply, which might be a stock one
     OPENS_WITH_RECAP = auto()  # no reply is kept, and a new text calls itself a summary of the conversation
     FEWER_REPLIES = auto()  # later replies are kept, and the gap has fewer than it had, so they were not just rewritten
@@ -58,8 +59,8 @@ def asks_for_summary(prompt: Prompt) -> bool:
     return prompt.envelope.compacting or any(item.hint == "asks_summary" for item in marked)
 
 
-def signs_of_compaction(query: Query, old: Layout, trace: Trace, quoting: Set[int]) -> frozenset[StrEnum]:
-    """`old` and `trace` are those of the old window's last turn. `quoting` holds the items that quote a reply."""
+def signs_of_compaction(query: Query, old: Layout, trace: Trace, quoted: Sequence[Quotation]) -> frozenset[StrEnum]:
+    """`old` and `trace` are those of the old window's last turn."""
     new, caller = query.prompt, query.caller
     says_so = caller.compacted or (caller.window_id and trace.window_id not in (b"", caller.window_id))
     replies = [old.items[places.start : places.stop] for places in Columns.of(old.items).replies()][::-1]
@@ -72,6 +73,10 @@ def signs_of_compaction(query: Query, old: Layout, trace: Trace, quoting: Set[in
     fresh = [at for at in range(gap.start, gap.end or len(new.items)) if new.items[at].masked not in familiar]
     texts = [at for at in fresh if new.items[at].kind == "text"]
     hints = {new.items[at].hint for at in texts}
+    # A text that quotes only ordinary answers is a new task, or the old steps merged, unless it says otherwise.
+    quoting = {one.at for one in quoted if one.may_be_summary or new.items[one.at].hint in ("summary", "recap")}
+    pasted = {one.at for one in quoted} - quoting
+    texts = [at for at in texts if at not in pasted and not _merges_steps(new.items[at], old, new)]
     asked = {item.hint for item in (old.items[-1], *trace.reply)} & {"asks_summary", "summary_like", "recap"}
     # After a compaction, the message that a text resembles may be the last summary.
     ordinary = old.section("messages") if trace.since_compaction is None else []
@@ -116,6 +121,14 @@ def _has_fewer_replies(gap: _Gap, new: Prompt) -> bool:
         return False
     standing = sum(gap.start <= places.start and places.stop <= gap.end for places in new.columns.replies())
     return standing < gap.kept.index(gap.end) - gap.first_lost
+
+
+def _merges_steps(text: Item, old: Layout, new: Layout) -> bool:
+    """Whether a text in the model's role is as long as all the messages that it replaces."""
+    kept = {item.masked for item in new.items} if text.role == "model" else None
+    return kept is not None and text.tokens >= sum(
+        one.tokens for one in old.section("messages") if one.masked not in kept
+    )
 
 
 def _could_summarise(text: Item, ordinary: Sequence[Item]) -> bool:

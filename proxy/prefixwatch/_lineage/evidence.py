@@ -23,6 +23,8 @@ class Evidence(StrEnum):
     A_REPLY_FOLLOWS = auto()  # some reply, directly behind its prompt
     REWRITTEN_REPLY = auto()  # behind its last exchange, a long text or a reference that may stand for its reply
     ONE_MORE_REPLY = auto()  # exactly one reply more than the turn held
+    TRANSCRIPT = auto()  # its reply, pasted into a new version of its last text
+    GROWN = auto()  # that text has only grown at its end
 
     # What is known of the turn itself.
     SAME_THREAD = auto()  # it came under the same id as the request, or both came with none
@@ -76,6 +78,7 @@ SURE: Table = (
     {E.REPLY, E.UNIQUE_REPLY, E.ENDING},
     {E.LATEST, E.PROMPT},
     {E.LATEST, E.REPLY, E.ALL_HISTORY},
+    {E.LATEST, E.GROWN},
 )
 
 # Of candidates that reach equally far into the request, the best is the first to meet one of these, from the top.

@@ -1,5 +1,8 @@
 """The evidence that comes from comparing a request's messages with those of a turn whose prompt it has changed."""
 
+from collections.abc import Sequence
+
+from prefixwatch._lineage.breaks import Break
 from prefixwatch._lineage.evidence import E, Link, those
 from prefixwatch._lineage.query import Query
 from prefixwatch._lineage.replies import LONG_REPLY_CHARS, is_distinctive, lead_of
@@ -38,9 +41,15 @@ def compared(link: Link, old: Layout, query: Query) -> Link:
     return Link(link.earlier, link.depth, link.evidence | found)
 
 
-def skips_turns(link: Link, old: Layout, query: Query) -> bool:
-    """Whether the request holds a real reply after the linked turn's. A change may have come with that later turn."""
+def skips_turns(link: Link, old: Layout, query: Query, breaks: Sequence[Break]) -> bool:
+    """Whether the request holds a real reply after the linked turn's. A change may have come with that later turn.
+
+    A client that changes its tools often makes up a reply that loads them. Only signed reasoning is then surely real.
+    """
     seen = {item.provider_id or item.normalized for item in (*old.items, *link.earlier.trace.reply)}
     later = (places for places in query.prompt.columns.replies() if places.start > link.depth)
     replayed = (item for places in later for item in query.items_at(places) if is_distinctive(item))
-    return any((item.provider_id or item.normalized) not in seen for item in replayed)
+    unseen = [item for item in replayed if (item.provider_id or item.normalized) not in seen]
+    if any(found.section == "tools" for found in breaks):
+        return any(item.kind == "reasoning" and item.provider_id for item in unseen)
+    return bool(unseen)

@@ -7,7 +7,7 @@ The keys are part of the stored format: replicas of different releases find each
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple, Protocol
 
 from prefixwatch._lineage.evidence import CANDIDATE, E, Link, meets, those
@@ -143,6 +143,9 @@ def keys_to_look_up(query: Query) -> list[bytes]:
     keys += [
         key for one in query.replays for matcher in MATCHERS for key in matcher.keys(caller, one.ending, one.items)
     ]
+    for one in query.replays:
+        if long_text_of(said := list(takewhile(lambda item: item.kind != "call", one.items))):
+            keys += ByReply().keys(caller, one.ending, said)  # the client may have made up the calls that follow
     return list(dict.fromkeys(keys + thread_keys(caller, query.prompt)))
 
 

@@ -4,12 +4,14 @@ A client wraps a summary in text of its own, so the summary is known by the ends
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from prefixwatch._lineage.query import Caller
 from prefixwatch._model.columns import RESTART
 from prefixwatch._model.items import Block, Item
 from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.trace import Earlier
 from prefixwatch._text.strings import utf8
 
 _TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,60}>")
@@ -17,6 +19,7 @@ _LINE_CHARS = 40  # a shorter line could be anyone's
 _SCANNED_CHARS = 16_384  # at each end of a text
 _OPENING_ITEMS = 12
 _LINES_SEARCHED = 96
+_SIGNATURE_BYTES = 4
 
 
 def keys_to_file(caller: Caller, reply: Sequence[Block], items: Sequence[Item]) -> list[bytes]:
@@ -35,6 +38,33 @@ def keys_to_look_up(caller: Caller, prompt: Prompt) -> dict[bytes, int]:
     share = _LINES_SEARCHED // max(1, len(places))
     keys = {_key(caller, line): at for at in places for line in _line_endings(prompt.text(at) or "")[-share:]}
     return keys | {_summary_key(caller, prompt.items[at]): at for at in prompt.columns.marked(RESTART)[-1:]}
+
+
+def signature(keys: Iterable[bytes]) -> bytes:
+    """A short form of the keys of a turn's own reply. The index also leads to a turn from a summary of its window."""
+    return b"".join([key[:_SIGNATURE_BYTES] for key in keys])
+
+
+class Quotation(NamedTuple):
+    key: bytes
+    at: int  # the item that quotes
+    source: Earlier
+
+    @property
+    def is_own_reply(self) -> bool:
+        return self.key[:_SIGNATURE_BYTES] in self.source.trace.quotable
+
+    @property
+    def may_be_summary(self) -> bool:
+        """The user or a side request asks for a summary, and nothing follows it in the old window."""
+        trace = self.source.trace
+        return trace.compacting or not (self.is_own_reply and (trace.in_loop or self.source.carried_on))
+
+
+def stands_in(caller: Caller, text: str, quoted: Iterable[Quotation]) -> bool:
+    """Whether one of the quotations is in this text."""
+    keys = {_key(caller, line) for line in _line_endings(text)[-_LINES_SEARCHED:]}
+    return any(one.key in keys for one in quoted)
 
 
 def _possible_summaries(prompt: Prompt) -> list[int]:

@@ -1,19 +1,21 @@
 """From evidence to a verdict. This does no I/O: it yields what it needs from the store, and is sent the answers."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from prefixwatch._lineage import histories, matchers, quotations
+from prefixwatch._lineage import histories, matchers, pasted
 from prefixwatch._lineage.breaks import Break, find_breaks
 from prefixwatch._lineage.compaction import COMPACTION, SURE_COMPACTION, signs_of_compaction
 from prefixwatch._lineage.evidence import PARENT, SURE, E, Link, meets, those
 from prefixwatch._lineage.first_release import as_read_today
-from prefixwatch._lineage.match import Asking, Find, Load, LoadLayout, Match
+from prefixwatch._lineage.match import Asking, LoadLayout, Match
 from prefixwatch._lineage.query import Query
+from prefixwatch._lineage.questions import load, look_up, quotations_in
+from prefixwatch._lineage.quotations import Quotation
 from prefixwatch._lineage.replayed import replay_notes
 from prefixwatch._lineage.replies import long_text_of
 from prefixwatch._lineage.similarity import same_agent
@@ -39,7 +41,7 @@ def resolve(query: Query, nominees: Sequence[str] = ()) -> Asking[Match]:
         return Match(query, "unknown", notes=["hidden_history"])
     if envelope.previous:
         return (yield from _by_reply_id(query, nominees))
-    found = yield from _look_up(matchers.keys_to_look_up(query), nominees)
+    found = yield from look_up(matchers.keys_to_look_up(query), nominees)
     match = yield from _by_content(query, found)
     return replace(match, same_prompt=[one for one in found if one.trace.prompt == query.ending.prompt])
 
@@ -57,10 +59,12 @@ def _by_content(query: Query, found: list[Earlier]) -> Asking[Match]:
         return retry
     if best and best.shows(E.PROMPT, E.SAME_THREAD, E.LATEST):
         return _carried_on(query, best)
+    if not (best and best.shows(E.LATEST, E.REPLY)) and (grown := (yield from pasted.at_the_end(query))):
+        return _retry(query, found, grown.link) or _carried_on(query, *grown)
 
     choice = yield from _choose(query, candidates)
     if choice.link is None and (wider := query.widened()):
-        further = yield from _look_up(matchers.keys_to_look_up(wider))
+        further = yield from look_up(matchers.keys_to_look_up(wider))
         choice = (yield from _choose(wider, (yield from _candidates(wider, further))))._replace(about=choice.about)
     link, old, about, layout_gone = choice
     if layout_gone:
@@ -70,13 +74,13 @@ def _by_content(query: Query, found: list[Earlier]) -> Asking[Match]:
 
     match = _carried_on(query, link, old)
     if old is None or any(one.section == "messages" for one in match.breaks):
-        quoted, quoting = yield from _quotations(query)
+        quoted = yield from quotations_in(query)
         # The window that is replaced ends with the parent or a later turn. Earlier ones have been carried on since.
-        later = [one for one in (*quoted, *_under_id(query, found)) if one.turn.time > link.earlier.turn.time]
-        if compaction := (yield from _compaction(query, [link.earlier, *later], quoting, match.account)):
+        later = [one for one in _possible_windows(query, found, quoted) if one.turn.time > link.earlier.turn.time]
+        if compaction := (yield from _compaction(query, [link.earlier, *later], quoted, match.account)):
             return compaction
     # With `about`, the later replies are another agent's, and were seen.
-    if old and match.breaks and not about and histories.skips_turns(link, old, query):
+    if old and match.breaks and not about and histories.skips_turns(link, old, query, match.breaks):
         return Match(query, "unknown", notes=["unseen_turns"], account=match.account)
     return match
 
@@ -84,7 +88,7 @@ def _by_content(query: Query, found: list[Earlier]) -> Asking[Match]:
 def _by_reply_id(query: Query, nominees: Sequence[str]) -> Asking[Match]:
     """For a request that names the reply which it continues, and leaves the history with the provider."""
     caller = query.caller
-    named = yield from _look_up([matchers.reply_id_key(caller, query.prompt.envelope.previous)])
+    named = yield from look_up([matchers.reply_id_key(caller, query.prompt.envelope.previous)])
     if not named:
         return Match(query, "unknown", notes=["hidden_history"])
     (parent,) = named
@@ -98,7 +102,7 @@ def _by_reply_id(query: Query, nominees: Sequence[str]) -> Asking[Match]:
     if parent.trace.compacting and any(item.kind == "summary" for item in parent.trace.reply):
         return Match(query, "compaction", parent, old, account=parent.account)
     if parent.carried_on:
-        found = yield from _look_up([matchers.prompt_key(caller, query.ending.prompt)], nominees)
+        found = yield from look_up([matchers.prompt_key(caller, query.ending.prompt)], nominees)
         if same := [one for one in found if one.trace.prompt == query.ending.prompt]:
             return Match(query, "retry", same[0], account=parent.account, same_prompt=same)
     depth = query.prompt.messages_at + len(old.items) - old.messages_at
@@ -122,7 +126,7 @@ def _candidates(query: Query, found: list[Earlier]) -> Asking[list[Link]]:
     for _ in range(_ROUNDS_OF_DUPLICATES):
         unseen = {address for one in taken for address in one.trace.duplicates} - seen
         seen |= unseen
-        taken = yield from _load(sorted(unseen))
+        taken = yield from load(sorted(unseen))
         waiting = [
             link for one in taken if not one.carried_on and (link := matchers.link_to(query, one.with_stock_reply()))
         ]
@@ -174,11 +178,16 @@ def _choose(query: Query, candidates: list[Link]) -> Asking[_Choice]:
 
 def _carried_on(query: Query, link: Link, old: Layout | None = None) -> Match:
     parent, prompt = link.earlier, query.prompt
-    breaks = _breaks(query, parent, old, link.depth) if old else []
+    compared = old
+    if old and link.shows(E.GROWN) and not prompt.envelope.caches_whole_items:
+        compared = Layout([*old.items[:-1], prompt.items[-1]], old.starts)  # such a cache reads the old text as before
+    breaks = _breaks(query, parent, compared, link.depth) if compared else []
     verdict: Verdict = "fork"
     if link.shows(E.SAME_THREAD):
         verdict = "bust" if breaks else "append" if link.shows(E.LATEST) else "fork"
     notes = replay_notes(parent.trace.reply, prompt.items[link.depth :])
+    if link.shows(E.TRANSCRIPT) and breaks:
+        notes.append("transcript")
     return Match(query, verdict, parent, old, breaks, notes, _account(link))
 
 
@@ -187,29 +196,34 @@ def _breaks(query: Query, earlier: Earlier, old: Layout, reply_at: int) -> list[
 
 
 def _without_parent(query: Query, found: list[Earlier], about: Earlier | None) -> Asking[Match]:
-    quoted, quoting = yield from _quotations(query)
+    quoted = yield from quotations_in(query)
+    if transcript := (yield from pasted.in_the_middle(query, quoted)):
+        return _carried_on(query, *transcript)
     # A second request for a summary resembles the first, but that was a single turn, with no window to replace.
-    windows = [one for one in (*quoted, *_under_id(query, found)) if one.turn.parent or not about]
-    if compaction := (yield from _compaction(query, windows, quoting, None)):
+    windows = [one for one in _possible_windows(query, found, quoted) if one.turn.parent or not about]
+    if compaction := (yield from _compaction(query, windows, quoted, None)):
         return compaction
     # A summariser that was given a flattened transcript leaves no trail to the old window, but its summary shows.
-    labelled = any(query.prompt.items[at].hint in ("summary", "recap") for at in quoting)
+    labelled = any(query.prompt.items[one.at].hint in ("summary", "recap") for one in quoted)
+    sources = [one.source for one in quoted]
     summaries = [
-        one for one in quoted if (labelled or one.trace.compacting) and one.trace.thread == query.caller.thread
+        one for one in sources if (labelled or one.trace.compacting) and one.trace.thread == query.caller.thread
     ]
     if summaries and query.prompt.has("tools"):
         return Match(query, "compaction")
-    about = about or max(quoted, key=lambda one: one.turn.time, default=None)
+    about = about or max(sources, key=lambda one: one.turn.time, default=None)
     return Match(query, "new", about=about.turn.address if about else None)
 
 
-def _compaction(query: Query, windows: list[Earlier], quoting: Set[int], account: str | None) -> Asking[Match | None]:
+def _compaction(
+    query: Query, windows: list[Earlier], quoted: Sequence[Quotation], account: str | None
+) -> Asking[Match | None]:
     """`windows` holds the last turns of the windows that the request may be replacing."""
     own = {one.turn.address: one for one in windows if one.trace.thread == query.caller.thread}
     for last in sorted(own.values(), key=lambda one: -one.turn.time)[:_LAYOUTS_TRIED]:
         old: Layout | None = yield LoadLayout(last.turn.address)
         if old and same_agent(old, query.prompt):
-            signs = signs_of_compaction(query, old, last.trace, quoting)
+            signs = signs_of_compaction(query, old, last.trace, quoted)
             if meets(signs, COMPACTION):
                 breaks = _breaks(query, last, old, len(query.prompt.items))
                 sure = meets(signs, SURE_COMPACTION)
@@ -217,28 +231,10 @@ def _compaction(query: Query, windows: list[Earlier], quoting: Set[int], account
     return None
 
 
-def _quotations(query: Query) -> Asking[tuple[list[Earlier], set[int]]]:
-    """The turns whose replies the request quotes, and the items that quote them."""
-    places = quotations.keys_to_look_up(query.caller, query.prompt)
-    addresses: list[str | None] = (yield Find(list(places))) if places else []
-    return (yield from _load(addresses)), {at for at, found in zip(places.values(), addresses, strict=True) if found}
-
-
-def _under_id(query: Query, found: list[Earlier]) -> list[Earlier]:
+def _possible_windows(query: Query, found: list[Earlier], quoted: Sequence[Quotation]) -> list[Earlier]:
     """With an id, any turn that the index gave may be the last of a window, though the request holds nothing of it."""
-    return found if query.caller.thread else []
+    return [*(one.source for one in quoted), *(found if query.caller.thread else ())]
 
 
 def _account(link: Link | None) -> str | None:
     return link.earlier.account if link and meets(link.evidence, SURE) else None
-
-
-def _look_up(keys: list[bytes], nominees: Sequence[str] = ()) -> Asking[list[Earlier]]:
-    addresses = yield Find(keys)
-    return (yield from _load([*addresses, *nominees]))
-
-
-def _load(addresses: Iterable[str | None]) -> Asking[list[Earlier]]:
-    distinct = list(dict.fromkeys(filter(None, addresses)))
-    found: list[Earlier] = (yield Load(distinct)) if distinct else []
-    return found

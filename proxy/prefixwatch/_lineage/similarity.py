@@ -1,27 +1,54 @@
 """How alike two texts or two prompts are, judged from their fingerprints alone."""
 
+from collections.abc import Iterable
+
 from prefixwatch._model.items import CHUNK_CHARS, CHUNK_DIGEST_BYTES, FIRST_LINE_BYTES, Item
 from prefixwatch._model.prompt import Layout
+from prefixwatch._text import segments
+from prefixwatch._text.excerpt import agreeing
 
 _ALIKE_SKETCHES = 0.45  # the share of their opening words that two versions of a text have in common
 _TEXTS_COMPARED = 8
+_NAMED = ("tool", "call", "result")  # a new version of one of these is known by its name or its id
 
 
 def same_agent(old: Layout, new: Layout) -> bool:
-    """False for a side request, which has unrelated instructions and none of the turn's tools."""
-    shared = {tool.name for tool in old.section("tools")} & {tool.name for tool in new.section("tools")}
-    return bool(shared) or instructed_alike(old, new)
+    """False for a side request or after a handoff: the request has mostly other tools and other instructions.
+
+    Agents that hand over to each other often share a preamble. Without tools, a shared start is enough, since the rest
+    of the instructions may be retrieved text.
+    """
+    ours, theirs = ({tool.name for tool in layout.section("tools")} for layout in (old, new))
+    if 4 * len(ours & theirs) > len(ours) + len(theirs):
+        return True
+    return instructed_alike(old, new, throughout=bool(ours or theirs))
 
 
-def instructed_alike(old: Layout, new: Layout) -> bool:
-    """Whether at least half of the shorter instructions are found in the others, perhaps in another version."""
+def instructed_alike(old: Layout, new: Layout, *, throughout: bool = False) -> bool:
+    """Whether at least half of the shorter instructions are found in the others, perhaps in another version.
+
+    Texts that begin alike count as versions of each other. With `throughout`, only their common segments count.
+    """
     ours, theirs = old.section("instructions"), new.section("instructions")
     if not ours or not theirs:
         return not ours and not theirs
     masked = {item.masked for item in theirs}
     largest = sorted(theirs, key=lambda item: item.tokens)[-_TEXTS_COMPARED:]
-    alike = sum(one.tokens for one in ours if one.masked in masked or any(_begin_alike(one, two) for two in largest))
+    held = segments_in(largest) if throughout else set()
+
+    def share_found(item: Item) -> float:
+        if item.masked in masked:
+            return 1
+        if held and item.segments:
+            return segments.share_among(item.segments, held)
+        return any(_begin_alike(item, other) for other in largest)
+
+    alike = sum(item.tokens * share_found(item) for item in ours)
     return 2 * alike >= min(sum(item.tokens for item in ours), sum(item.tokens for item in theirs))
+
+
+def segments_in(items: Iterable[Item]) -> set[int]:
+    return {key for item in items for key in segments.keys_of(item.segments)}
 
 
 def _begin_alike(one: Item, other: Item) -> bool:
@@ -37,8 +64,35 @@ def shared_chars(old: Item, new: Item) -> int:
     """About how many characters two versions of a text share at the start: up to the middle of the changed chunk."""
     if (old.kind, old.role, old.call) != (new.kind, new.role, new.call):
         return 0
-    pairs = zip(old.chunks, new.chunks, strict=False)
-    shortest = min(len(old.chunks), len(new.chunks))
-    agreeing = next((at for at, (a, b) in enumerate(pairs) if a != b), shortest) // CHUNK_DIGEST_BYTES
-    start = agreeing * CHUNK_CHARS
+    start = _start_of_changed_chunk(old, new)
     return (start + min(start + CHUNK_CHARS, old.chars, new.chars)) // 2
+
+
+def unchanged_start(old: Item, new: Item, text: str) -> int:
+    """How many characters of `new`, whose text this is, are known to be as they were.
+
+    With segments, the change is on the line that holds the next character. Without, it is within the next chunk.
+    """
+    unchanged = agreeing(segments.keys_of(old.segments), segments.keys_of(new.segments))
+    return max(segments.start_of(text, unchanged), _start_of_changed_chunk(old, new))
+
+
+def _start_of_changed_chunk(old: Item, new: Item) -> int:
+    return agreeing(old.chunks, new.chunks) // CHUNK_DIGEST_BYTES * CHUNK_CHARS
+
+
+def weight_gone(old: Layout, new: Layout) -> int:
+    """How much of the old prompt's text the new one does not send again, anywhere."""
+    was, now = ({item.masked for item in layout.items} for layout in (old, new))
+    came = [item for item in new.items if item.masked not in was]
+    held = segments_in(came)
+    versions = {(item.kind, item.name, item.call): item.tokens for item in came if item.kind in _NAMED}
+
+    def tokens_kept(item: Item) -> float:
+        if item.segments:
+            return item.tokens * segments.share_among(item.segments, held)
+        if item.kind == "text" and any(shared_chars(item, one) >= CHUNK_CHARS for one in came[:_TEXTS_COMPARED]):
+            return item.tokens
+        return min(item.tokens, versions.get((item.kind, item.name, item.call), 0))
+
+    return round(sum(item.tokens - tokens_kept(item) for item in old.items if item.masked not in now))

@@ -90,7 +90,7 @@ class Item(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A block's fingerprint. It holds no prompt text. It is stored, so add fields at the end only, with defaults."""
 
     digest: bytes  # equal for blocks that the provider renders alike
-    normalized: bytes  # a digest that ignores key order, white space and call ids
+    normalized: bytes  # a digest that ignores key order, white space, call ids and who wrote a reply
     masked: bytes  # a digest that also ignores times, dates, generated ids and counters
     kind: Kind
     role: Role
@@ -108,6 +108,7 @@ class Item(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     doubtful: int = 0  # how many of its tokens the provider may not count
     media: int = 0  # how many of its tokens are an estimate for media
     finer: int = 0  # see `Media`
+    segments: bytes = b""  # of a long text that the client wrote: see `_text/segments.py`
 
     @property
     def least_tokens(self) -> int:

@@ -58,7 +58,8 @@ class Envelope(Struct, frozen=True):
     tier: str = ""  # the service tier and the speed that it asks for
     speed: str = ""
     old_reasoning: OldReasoning | None = None  # where the request chooses; then filled in from the model's profile
-    large_images: bool = False  # from the model's profile
+    large_images: bool = False  # this and the next are from the model's profile
+    caches_whole_items: bool = False  # its cache cannot read part of an item
 
 
 class Extent(Struct, frozen=True):

@@ -24,6 +24,17 @@ class CacheState(Struct, frozen=True, array_like=True, omit_defaults=True):
     step: int = 0  # the largest number that divides every read in this line, on a cache whose blocks are not known
 
 
+class LastText(Struct, frozen=True, array_like=True):
+    """The text that ends a prompt. The next request may add the reply to it, instead of sending another message."""
+
+    chars: int
+    digest: bytes
+    bare_bytes: int  # this and the rest leave out white space
+    bare_digest: bytes
+    reply_bytes: int = 0  # of the reply's start
+    reply_digest: bytes = b""
+
+
 class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     prompt: bytes  # one digest of all its items
     length: int  # in items
@@ -50,6 +61,9 @@ class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     surplus: int = 0  # by how much its size is known to differ from its least weight
     media: int = 0  # how much of its weight is an estimate for media
     first_release: bool = True  # whether that release stored it, which read a few kinds of block differently
+    last_text: LastText | None = None
+    quotable: bytes = b""  # the starts of the keys by which a quotation of its own reply is found
+    in_loop: bool = False  # its reply goes on from a tool's result or from the model's own words, not from the user's
 
 
 class Record(Struct, frozen=True):

@@ -49,6 +49,7 @@ Note = Literal[
     "reasoning_stripped",
     "prompt_cut",
     "large_cache_blocks",
+    "transcript",
 ]
 
 
@@ -67,6 +68,7 @@ class Change(Struct, frozen=True, array_like=True):
     offset: int | None = None  # in characters
     before: str | None = None
     after: str | None = None
+    line: int | None = None  # within the item's text, from 1
 
 
 class Tokens(Struct, frozen=True, array_like=True):

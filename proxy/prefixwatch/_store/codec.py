@@ -28,6 +28,7 @@ NEWER_VALUES = frozenset(
         "reasoning_stripped",
         "prompt_cut",
         "large_cache_blocks",
+        "transcript",
     }
 )
 # What stands in for an unknown value in a field that has no default.

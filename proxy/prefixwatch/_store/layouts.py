@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from cachetools import LRUCache
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch._lineage.align import align
 from prefixwatch._model.items import Item
@@ -12,14 +13,25 @@ from prefixwatch._model.turn import conversation_of
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import key
+from prefixwatch._text.excerpt import difference
 
 _CACHED_ITEMS = 40_000
 
 
-class _Delta(Struct, array_like=True):
+class _Borrowing(Struct, array_like=True):
+    """An edited text is stored with only the segments that differ from those of its last version."""
+
+    at: int
+    version_at: int  # in the base
+    start: int  # how many bytes it takes from the start of that version's segments
+    end: int  # ... and from their end
+
+
+class _Delta(Struct, array_like=True, omit_defaults=True):
     base: str  # the address of a turn of the same conversation, or ""
     pieces: list[tuple[int, int, Sequence[Item]]]  # a slice of the base's items, then new ones
     starts: tuple[int, int, int]
+    borrowings: Sequence[_Borrowing] = ()
 
 
 class Layouts:
@@ -41,11 +53,17 @@ def delta_of(new: Layout, base: str, old: Layout | None, unchanged: int) -> byte
     """`old` is the base's layout. It is not needed when the base's items are the first `unchanged` of the new ones."""
     if not (base and old):
         return codec.encode(_Delta(base, [(0, unchanged, new.items[unchanged:])], new.starts))
-    pieces, kept_from = [], 0
+    pieces, borrowings, kept_from = [], [], 0
     for hunk in align(old.items, new.items):
-        pieces.append((kept_from, hunk.old.start, new.items[hunk.new.start : hunk.new.stop]))
+        added = list(new.items[hunk.new.start : hunk.new.stop])
+        for number, (version_at, item) in enumerate(zip(hunk.old, added, strict=False)):
+            start, end = difference(old.items[version_at].segments, item.segments) if item.segments else (0, 0)
+            if start or end:
+                added[number] = replace(item, segments=item.segments[start : len(item.segments) - end])
+                borrowings.append(_Borrowing(hunk.new[number], version_at, start, end))
+        pieces.append((kept_from, hunk.old.start, added))
         kept_from = hunk.old.stop
-    return codec.encode(_Delta(base, [*pieces, (kept_from, len(old.items), [])], new.starts))
+    return codec.encode(_Delta(base, [*pieces, (kept_from, len(old.items), [])], new.starts, borrowings))
 
 
 def rebuild(address: str, stored: Mapping[bytes, bytes]) -> Layout | None:
@@ -65,4 +83,7 @@ def rebuild(address: str, stored: Mapping[bytes, bytes]) -> Layout | None:
         base, items = items, []
         for start, end, added in delta.pieces:
             items += [*base[start:end], *added]
+        for one in delta.borrowings:
+            lent, item = base[one.version_at].segments, items[one.at]
+            items[one.at] = replace(item, segments=lent[: one.start] + item.segments + lent[len(lent) - one.end :])
     return Layout(items, chain[0].starts)

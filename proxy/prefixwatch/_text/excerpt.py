@@ -17,13 +17,13 @@ class Difference(NamedTuple):
     end: int  # ... and from the end
 
 
-def difference(old: Sequence[str], new: Sequence[str]) -> Difference:
-    start = _agreeing(old, new)
-    return Difference(start, _agreeing(old[start:][::-1], new[start:][::-1]))
+def difference(old: Sequence[object], new: Sequence[object]) -> Difference:
+    start = agreeing(old, new)
+    return Difference(start, agreeing(old[start:][::-1], new[start:][::-1]))
 
 
-def _agreeing(old: Sequence[str], new: Sequence[str]) -> int:
-    """Halve the search, so that the characters are compared in C."""
+def agreeing(old: Sequence[object], new: Sequence[object]) -> int:
+    """The length of the start that two sequences share. The search is halved, so that they are compared in C."""
     low, high = 0, min(len(old), len(new))
     while low < high:
         middle = (low + high + 1) // 2

@@ -5,22 +5,32 @@ from collections.abc import Callable, Iterator
 from operator import methodcaller
 
 _SLICE = 16_384
-# No token, number or id spans these points, so slices cut here add up to the same result as the whole.
-_BOUNDARY = re.compile(r"(?<=\S)(?= )|(?<=\n)(?=\w)")
+# No token, number, clock or id spans these points, so slices cut here add up to the same result as the whole.
+_BOUNDARY = re.compile(r"(?<=\S)(?= (?![AaPp][Mm]))|(?<=\n)(?=\w)")
+_ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
 
 
-def slices(text: str) -> Iterator[str]:
-    """Cut text into pieces small enough that no single call on one holds the interpreter for long."""
+def slices(text: str, chars: int = _SLICE) -> Iterator[str]:
+    """Cut text into pieces small enough that no single call on one holds the interpreter for long.
+
+    A text that grows at its end keeps its cuts.
+    """
     start = 0
-    while len(text) - start > 2 * _SLICE:
-        boundary = _BOUNDARY.search(text, start + _SLICE, start + 2 * _SLICE)
+    while len(text) - start > 2 * chars:
+        boundary = _BOUNDARY.search(text, start + chars, start + 2 * _SLICE)
         end = boundary.start() if boundary else start + 2 * _SLICE
+        if end >= len(text):
+            break
         yield text[start:end]
         start = end
     yield text[start:]
 
 
 utf8: Callable[[str], bytes] = methodcaller("encode", "utf-8", "surrogatepass")
+
+
+def without_space(text: str) -> bytes:
+    return text.encode().translate(None, _ASCII_SPACE) if text.isascii() else utf8("".join(text.split()))
 
 
 def visible(text: str) -> str:

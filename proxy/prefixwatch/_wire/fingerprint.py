@@ -1,11 +1,8 @@
 """From a block to its item: one exact digest, and the looser ones that name a cause without the text."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 
-import msgspec
 from msgspec.structs import replace
 
 from prefixwatch._model.items import (
@@ -17,31 +14,32 @@ from prefixwatch._model.items import (
     Block,
     Item,
 )
+from prefixwatch._text import segments
 from prefixwatch._text.hasher import Hasher
-from prefixwatch._text.links import unsigned
-from prefixwatch._text.strings import label, slices, utf8
-from prefixwatch._text.tokens import count_tokens
+from prefixwatch._text.strings import label, utf8
 from prefixwatch._text.volatile import masked
 from prefixwatch._wire import phrases
+from prefixwatch._wire.measure import Measurer
 from prefixwatch._wire.memo import Memo
 
 _SKETCH_WORDS = 48
 _SKETCH_BYTES = 64
 _FIRST_LINE_CHARS = 80  # a template may run on into retrieved text without a line break
-_MAX_JSON_CHARS = 1 << 20  # a longer text is compared as text: sorting its keys would stall other threads
+_LOOSE_DIGEST_BYTES = 6
+_STARTS_SHARE = 8  # of the memos' bytes, one part in this many
 _UNIQUE_ID_CHARS = 16  # beside the tool's name; "call_0" and "functions.read_file:0" recur across conversations
 
 _DOUBT_IN_SCHEMAS = 0.5  # OpenAI renders them as type definitions, which are shorter than their JSON
 _DOUBT_BEYOND_ASCII = 0.4  # a tokenizer that was made for another script needs fewer tokens for it
 
-_ASCII_SPACE = bytes(code for code in range(128) if chr(code).isspace())
-_JSON_SPACE = re.compile(r"\\[nrt]")
-
 
 class Fingerprinter:
     def __init__(self, hasher: Hasher, memo_bytes: int) -> None:
         self._hasher, self._hash = hasher, hasher.hash
-        self._known: Memo[Item] = Memo(memo_bytes, lambda item: 500 + len(item.chunks) + len(item.sketch))
+        self._seed = int.from_bytes(hasher.hash(b"segments", size=8))
+        share = memo_bytes // _STARTS_SHARE
+        self._measurer = Measurer(hasher, share)
+        self._known: Memo[Item] = Memo(memo_bytes - share, _footprint)
 
     def items(self, blocks: Sequence[Block], *, listed: bool = True) -> tuple[Item, ...]:
         """The items of one message, or of one element of another list."""
@@ -60,16 +58,16 @@ class Fingerprinter:
         return self._known.get(key) or self._known.put(key, self._measure(block, digest[:DIGEST_BYTES]))
 
     def _measure(self, block: Block, digest: bytes) -> Item:
-        normalized, loosest = self._loose_digests(block)
+        text_tokens, normalized, loosest = self._measurer.measure(block)
         is_text = block.kind == "text"
         name = phrases.fragment_kind(block.text) if is_text and block.role != "model" else block.name
         generated = block.kind == "call" and len(block.call_id.replace(block.name, "")) >= _UNIQUE_ID_CHARS
         unique = block.call_id if generated else block.signature
-        text_tokens, media = text_tokens_of(block), block.media
+        media, long_input = block.media, is_text and block.role != "model" and len(block.text) >= CHUNK_CHARS
         return Item(
             digest=digest,
-            normalized=normalized,
-            masked=loosest,
+            normalized=normalized.digest()[:_LOOSE_DIGEST_BYTES],
+            masked=loosest.digest()[:_LOOSE_DIGEST_BYTES],
             kind=block.kind,
             role=block.role,
             tokens=text_tokens + media.tokens,
@@ -86,19 +84,8 @@ class Fingerprinter:
             doubtful=round(text_tokens * _doubtful_share(block)) + media.tokens - media.least,
             media=media.tokens,
             finer=media.finer,
+            segments=segments.fingerprint(block.text, self._seed) if long_input else b"",
         )
-
-    def _loose_digests(self, block: Block) -> tuple[bytes, bytes]:
-        normalized = self._hasher.start()
-        normalized.update(utf8(f"{block.kind} {block.role} {block.name} "))
-        loosest = normalized.copy()
-        if opaque := block.opaque:
-            normalized.update(utf8(opaque))
-            loosest.update(utf8(unsigned(opaque) if block.kind != "other" and "://" in opaque else opaque))
-        for piece in slices(_with_sorted_keys(block.text)):
-            normalized.update(_without_space(piece))
-            loosest.update(_without_space(masked(piece)))
-        return normalized.digest()[:6], loosest.digest()[:6]
 
     def _chunks(self, text: str) -> bytes:
         digests = bytearray()
@@ -119,10 +106,8 @@ class Fingerprinter:
         return self._hash(utf8(first_line), size=FIRST_LINE_BYTES) + bits.to_bytes(_SKETCH_BYTES)
 
 
-def text_tokens_of(block: Block) -> int:
-    if block.kind == "setting":
-        return 0
-    return count_tokens(f"{block.name} {block.text}" if block.kind == "call" else block.countable)
+def _footprint(item: Item) -> int:
+    return 500 + len(item.chunks) + len(item.sketch) + len(item.segments)
 
 
 def _doubtful_share(block: Block) -> float:
@@ -133,14 +118,3 @@ def _doubtful_share(block: Block) -> float:
         return _DOUBT_IN_SCHEMAS
     text = block.countable
     return 0 if text.isascii() else _DOUBT_BEYOND_ASCII * (1 - len(text.encode("ascii", "ignore")) / len(text))
-
-
-def _without_space(text: str) -> bytes:
-    return text.encode().translate(None, _ASCII_SPACE) if text.isascii() else utf8("".join(text.split()))
-
-
-def _with_sorted_keys(text: str) -> str:
-    if text.startswith(("{", "[")) and len(text) <= _MAX_JSON_CHARS:
-        with suppress(ValueError, RecursionError):
-            return _JSON_SPACE.sub(" ", msgspec.json.encode(msgspec.json.decode(text), order="sorted").decode())
-    return text

@@ -79,7 +79,12 @@ class PromptReader:
             return body.blocks(origin) if origin.field else settings_of(body, profile)
 
         old_reasoning = body.envelope.old_reasoning or profile.old_reasoning
-        envelope = replace(body.envelope, old_reasoning=old_reasoning, large_images=profile.large_images)
+        envelope = replace(
+            body.envelope,
+            old_reasoning=old_reasoning,
+            large_images=profile.large_images,
+            caches_whole_items=profile.breakpoints != "none",
+        )
         prompt = Prompt.of(runs, fields, envelope, blocks)
         if CITES in prompt.columns.marks and "citations" in profile.optional_settings:
             runs["settings"].append(self._citations(prompt))

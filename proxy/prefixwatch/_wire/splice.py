@@ -12,7 +12,7 @@ from xxhash import xxh3_128_intdigest
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.runs import Origin
 from prefixwatch._wire.body import Body
-from prefixwatch._wire.fingerprint import text_tokens_of
+from prefixwatch._wire.measure import text_tokens_of
 from prefixwatch._wire.memo import Memo
 from prefixwatch._wire.shorten import shortenings
 

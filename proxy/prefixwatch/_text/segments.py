@@ -1,0 +1,73 @@
+"""Cutting a long text where its content says, so that an insertion moves no later cut.
+
+A segment is a line, or a part of a long line that ends after one of the words that a hash picks. A text's segments show
+on which line it changed, and how much of it another text holds, though neither text is kept.
+"""
+
+import re
+from array import array
+from collections.abc import Iterator, Sequence, Set
+from zlib import crc32
+
+from xxhash import xxh3_64_intdigest
+
+from prefixwatch._text.strings import utf8
+
+_LONG_LINE_CHARS = 256
+_WORDS_IN_A_SEGMENT = 16  # on average
+_WORD = re.compile(r"\w+\W*|\W+")
+_CHARS_AT_AN_END, _SEGMENTS_AT_AN_END = 128 << 10, 4096  # the middle of a longer text is left out
+_CHARS_IN_A_UNIT = 4
+
+
+def fingerprint(text: str, seed: int) -> bytes:
+    """Four bytes for each segment: three of a seeded hash, and one for its length."""
+    rest = text[max(_CHARS_AT_AN_END, len(text) - _CHARS_AT_AN_END) :]
+    segments = _cut(text[:_CHARS_AT_AN_END]) + _cut(rest)
+    del segments[_SEGMENTS_AT_AN_END:-_SEGMENTS_AT_AN_END]
+    keys = [
+        xxh3_64_intdigest(utf8(one), seed) & 0xFFFFFF00 | min(0xFF, len(one) // _CHARS_IN_A_UNIT) for one in segments
+    ]
+    return array("I", keys).tobytes()
+
+
+def keys_of(fingerprints: bytes) -> Sequence[int]:
+    return memoryview(fingerprints).cast("I")
+
+
+def chars_of(key: int) -> int:
+    """About how long a segment is."""
+    return (key & 0xFF) * _CHARS_IN_A_UNIT + _CHARS_IN_A_UNIT // 2
+
+
+def share_among(fingerprints: bytes, others: Set[int]) -> float:
+    """How much of a text lies in one of these segments, from 0 to 1."""
+    keys = keys_of(fingerprints)
+    return sum(map(chars_of, filter(others.__contains__, keys))) / sum(map(chars_of, keys)) if keys else 0
+
+
+def start_of(text: str, segment: int) -> int:
+    """The character at which a segment begins. For one beyond the start that is cut, an earlier character."""
+    return sum(map(len, _cut(text[:_CHARS_AT_AN_END])[: min(segment, _SEGMENTS_AT_AN_END)]))
+
+
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def _cut(text: str) -> list[str]:
+    lines = text.splitlines(keepends=True)
+    if max(map(len, lines), default=0) <= _LONG_LINE_CHARS:
+        return lines
+    return [part for line in lines for part in (_parts(line) if len(line) > _LONG_LINE_CHARS else (line,))]
+
+
+def _parts(line: str) -> Iterator[str]:
+    """The hash is of two words, so that a text with few different words is cut too."""
+    start = end = before = 0
+    for word in _WORD.findall(line):
+        end, own = end + len(word), crc32(utf8(word))
+        if not (own + (before >> 8)) % _WORDS_IN_A_SEGMENT or end == len(line):
+            yield line[start:end]
+            start = end
+        before = own
