@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 
-from prefixwatch._cache import advice
+from prefixwatch._cache import fixes
 from prefixwatch._lineage.breaks import Cause
 from prefixwatch._model.turn import Outcome, Verdict
 from tests.support.agent import Agent, picked, tool
@@ -47,12 +47,12 @@ def test_the_fixes_of_a_cause_are_the_ones_given(cause):
         cache = f", with the `{profile}` cache" if profile else ""
         return f"In `{section}`{cache}: {fix}" if section else fix
 
-    given = [line(*row[1:]) for row in advice.CAUSE_FIXES if row[0] == cause]
+    given = [line(*row[1:]) for row in fixes.CAUSE_FIXES if row[0] == cause]
     assert re.findall(r"^- (.*)$", section_on(cause), re.MULTILINE) == given
 
 
 def test_every_verdict_outcome_reason_and_note_has_its_row():
-    sentences = dict.fromkeys((*get_args(Verdict), *get_args(Outcome)), "") | advice.REASON_FIXES | advice.NOTES
+    sentences = dict.fromkeys((*get_args(Verdict), *get_args(Outcome)), "") | fixes.REASON_FIXES | fixes.NOTES
     assert [
         name for name, end in sentences.items() if not re.search(rf"\| `{name}` .*{re.escape(end)} \|", CAUSES)
     ] == []
@@ -79,3 +79,8 @@ def test_every_link_leads_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else ()
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_every_kind_of_waste_has_its_row():
+    rows = re.findall(r"^\| `(\w+)` \| .* \| (.*) \|$", (ROOT / "docs/waste.md").read_text(), re.MULTILINE)
+    assert dict(rows) == {kind: fix.format(place="PLACE") for kind, fix in fixes.WASTE_FIXES.items()}

@@ -47,6 +47,7 @@ def _releases() -> Lines:
                 Column("Cache read ratio", SHARE, q.read_ratio(q.RELEASE)),
                 Column("Cost a turn", DOLLARS, q.cost_a_turn(q.RELEASE)),
                 Column("Money lost", DOLLARS, q.lost_usd(q.RELEASE)),
+                Column("Waste", SHARE, q.waste_share(q.RELEASE)),
             )
         ],
         [
@@ -87,6 +88,15 @@ def _causes() -> Lines:
                 "Each cause over the whole time range. Only a bust or an opening has a section and a cause.",
                 Column("Tokens lost", NUMBER, f"{q.count('lost_tokens_total', by=why)} > 0"),
                 Column("Money lost", DOLLARS, f"{q.count('lost_usd_total', by=why)} > 0"),
+            )
+        ],
+        [
+            graph(
+                "Waste, by kind",
+                "The share of the input bill that a fix would save. It is known for models without a price too.",
+                SHARE,
+                {"{{reason}}": q.waste_share_by_reason()},
+                stacked=True,
             )
         ],
         [

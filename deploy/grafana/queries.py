@@ -43,6 +43,15 @@ def read_ratio(by: str = "", over: str = RANGE) -> str:
     return _ratio(count("tokens_total", 'kind="cache_read"', by=by, over=over), reported)
 
 
+def waste_share(by: str = "", over: str = RANGE) -> str:
+    bill = count("input_bill_total", by=by, over=over)
+    return _ratio(f"({count('waste_total', by=by, over=over)} or 0 * {bill})", bill)
+
+
+def waste_share_by_reason() -> str:
+    return f"{rate('waste_total', by='reason')} / on () group_left ({rate('input_bill_total')} > 0)"
+
+
 def lost_usd(by: str = "") -> str:
     """Zero where nothing was lost, and nothing where the price of what was lost is unknown."""
     nothing_lost = f"0 * {count('turns_total', by=by)} unless {count('lost_tokens_total', by=by)} > 0"

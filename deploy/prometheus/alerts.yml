@@ -31,7 +31,8 @@ groups:
           # Looked up here, and not in `expr`, so that a missing price cannot keep an alert from firing.
           cost: &cost >-
             {{- $loss := printf "agent=%q, release=%q, reason=~%q, section=~%q, cause=~%q" $labels.agent $labels.release
-            (or $labels.reason "bust|opening") (or $labels.section ".*") (or $labels.cause ".*") -}}
+            (or $labels.reason "bust|opening" | reReplaceAll "no_breakpoint" "$0|unmarked")
+            (or $labels.section ".*") (or $labels.cause ".*") -}}
             {{- $usd := printf "sum(cause:prefixwatch_lost_usd:per_hour{%s})" $loss | query -}}
             {{- $tokens := printf "sum(cause:prefixwatch_unpriced_tokens:per_hour{%s})" $loss | query -}}
             {{- range $usd }}${{ printf "%.2f" .Value }} an hour{{ end -}}
@@ -97,6 +98,45 @@ groups:
           cost: *cost
           page_url: *page
           runbook_url: '{{ or $externalLabels.prefixwatch_runbook "docs/runbook.md" }}#prefixwatchopeningsnotshared'
+
+      - alert: PrefixwatchWasteJumped
+        # Any kind of waste, against the agent's usual share. The rebuilds after a changed prompt and a provider's own
+        # misses pass by themselves, so they count only in the second half, which takes half an hour.
+        # It yields to the pages above, which say more.
+        expr: |
+          (
+            sum by (agent, release) (
+              reason:prefixwatch_waste:increase5m{reason!="provider", pattern!~"once|alternating"}
+            ) / release:prefixwatch_input_bill:increase5m
+            > on (agent) group_left agent:prefixwatch_usual_waste:ratio + 0.25
+            and release:prefixwatch_turns:increase5m >= 10
+            or
+            min_over_time(release:prefixwatch_waste:ratio5m[30m])
+            > on (agent) group_left agent:prefixwatch_usual_waste:ratio + 0.1
+            and release:prefixwatch_waste:ratio5m offset 30m
+            and release:prefixwatch_turns:increase5m >= 5
+          )
+          unless on (agent, release) ALERTS{severity="critical", alertname=~"Prefixwatch.*", alertname!~".*WasteJumped"}
+        for: 2m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A release wastes much more of its input bill than the agent usually does.
+          description: >-
+            {{ $labels.agent }} {{ $labels.release }} wastes {{ humanizePercentage $value }} of its input bill
+            {{- range printf "topk(1, sum by (reason) (reason:prefixwatch_waste:increase5m{agent=%q, release=%q}))"
+            $labels.agent $labels.release | query }}, mostly as "{{ .Labels.reason }}"{{ end }}.
+          cost: >-
+            {{- $loss := printf "agent=%q, release=%q" $labels.agent $labels.release -}}
+            {{- $usd := printf "sum(cause:prefixwatch_lost_usd:per_hour{%s})" $loss | query -}}
+            {{- $tokens := printf "sum(cause:prefixwatch_unpriced_tokens:per_hour{%s})" $loss | query -}}
+            {{- range $usd }}${{ printf "%.2f" .Value }} an hour{{ end -}}
+            {{- if and $usd $tokens }}, and {{ end -}}
+            {{- range $tokens }}{{ humanize .Value }} tokens an hour at an unknown price{{ end -}}
+            {{- if not (or $usd $tokens) }}unknown, as the model has no price{{ end -}}
+          page_url: *page
+          runbook_url: '{{ or $externalLabels.prefixwatch_runbook "docs/runbook.md" }}#prefixwatchwastejumped'
 
       - alert: PrefixwatchReleasesAlternating
         # Against all the agent's turns, since it takes two releases to alternate.

@@ -35,6 +35,33 @@ groups:
           /
           sum by (agent) (sum_over_time(release:prefixwatch_input_tokens:increase5m[1d]) > 0)
 
+      # The bill and its waste are at typical prices for a model that has none, so the share is always known.
+      - record: release:prefixwatch_input_bill:increase5m
+        expr: sum by (agent, release) (increase(prefixwatch_input_bill_total[5m])) > 0
+
+      - record: reason:prefixwatch_waste:increase5m
+        expr: sum by (agent, release, reason, pattern) (increase(prefixwatch_waste_total[5m]))
+
+      - record: release:prefixwatch_waste:increase5m
+        expr: |
+          sum by (agent, release) (reason:prefixwatch_waste:increase5m) or 0 * release:prefixwatch_input_bill:increase5m
+
+      - record: release:prefixwatch_waste:ratio5m
+        expr: release:prefixwatch_waste:increase5m / release:prefixwatch_input_bill:increase5m
+
+      # An agent's first few turns say little about it, as most waste takes several to show.
+      - record: agent:prefixwatch_waste:ratio1d
+        expr: |
+          sum by (agent) (sum_over_time(release:prefixwatch_waste:increase5m[1d]))
+          /
+          sum by (agent) (sum_over_time(release:prefixwatch_input_bill:increase5m[1d]))
+          and
+          sum by (agent) (max_over_time(release:prefixwatch_turns:increase5m[1d])) >= 10
+
+      # The last hour's lowest, so that a bad release does not raise its own bar before it has paged.
+      - record: agent:prefixwatch_usual_waste:ratio
+        expr: min_over_time(agent:prefixwatch_waste:ratio1d[1h])
+
       # How much of the last five minutes the release was there for. It is often younger than that when it pages, and
       # rate() would spread its loss over minutes in which it did not run. The overflow release has no first sighting.
       - record: release:prefixwatch_presence:ratio5m

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from aiohttp import web
 
 from tests.support.servers import PREFIXWATCH
 
@@ -39,7 +40,7 @@ def run(provider):
 def test_an_existing_base_url_becomes_the_upstream_and_the_report_follows_the_command(run, provider):
     done = run("--", sys.executable, "-c", AGENT, "clock", "0")
     assert (done.returncode, done.stdout) == (0, "the agent's own output\n")
-    assert done.stderr.startswith("2 turns in 1 conversation: 1 new, 1 bust\n")
+    assert done.stderr.startswith("Input bill unknown, waste unknown\n2 turns in 1 conversation: 1 new, 1 bust\n")
     assert "Fix: Move the clock" in done.stderr
     assert [one.target for one in provider.received] == ["/gateway/v1/chat/completions"] * 2
 
@@ -52,6 +53,23 @@ def test_fail_on_bust(run, habit, own_status, status):
 def test_a_command_that_sends_nothing_is_no_pass(run):
     done = run("--fail-on-bust", "--", sys.executable, "-c", "")
     assert (done.returncode, done.stderr) == (2, "prefixwatch: no turns went through the proxy.\n")
+
+
+def test_a_run_in_which_no_turn_succeeded_could_not_check(run, provider):
+    async def refuses(_):
+        return web.json_response({"error": "bad key"}, status=401)
+
+    provider.answer = refuses
+    stubborn = f"try: exec({AGENT!r})\nexcept OSError: pass"
+    done = run("--fail-on-bust", "--", sys.executable, "-c", stubborn, "steady", "0")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (2, "prefixwatch: could not check: no turn succeeded")
+
+
+def test_a_limit_on_waste_needs_usage(run, tmp_path):
+    markdown = tmp_path / "summary.md"
+    done = run("--max-waste", "5", "--markdown", markdown, "--", sys.executable, "-c", AGENT, "clock", "0")
+    assert done.returncode == 2
+    assert "**Could not check:** --max-waste needs replies that report their usage" in markdown.read_text()
 
 
 def test_a_missing_command_is_named(run):

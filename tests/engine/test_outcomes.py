@@ -50,7 +50,7 @@ async def test_a_conversation_without_markers_shows_at_once(engine):
     agent.rewrite = without_markers
     first, second = await agent.ask(read=0), await agent.ask(read=0)
     assert first["notes"] == ["no_cache_control"]
-    assert "cache marker" in first["fix"]
+    assert (first["fix"], "cache marker" in second["fix"]) == (None, True)  # one turn cannot show that a write pays
     assert picked(second, "verdict", "outcome", "reason") == ("append", "miss", "no_breakpoint")
     assert picked(second["tokens"], "lost", "predicted_read") == (first["tokens"]["input"], 0)
     assert second["lost_usd"] > 0

@@ -82,3 +82,18 @@ async def test_the_window_count_is_within_two_percent_on_continuing_turns(ask):
     p50, p95 = (quantiles(errors, n=20, method="inclusive")[at] for at in (9, 18))
     print(f"{len(errors)} turns: p50 {p50:.2%}, p95 {p95:.2%}, worst {max(errors):.2%}")
     assert p95 <= 0.02
+
+
+async def test_the_waste_of_retrieved_text_ahead_of_the_rules_is_what_a_swap_reads(ask):
+    rules, pages = CODE[1][:5000], [PROSE[start : start + 1500] + "\n" for start in range(5000, 85_000, 10_000)]
+
+    async def tokens_of(systems):
+        turns = [await ask([{"role": "system", "content": one}], "What does this say?") for one in systems]
+        return [turn["tokens"] for turn in turns]
+
+    before = await tokens_of(page + rules for page in pages)
+    after = await tokens_of(f"{rules}\n{page}" for page in pages)
+    reported = sum(one["lost"] or 0 for one in before)
+    gained = sum(one["cache_read"] for one in after) - sum(one["cache_read"] for one in before)
+    print(f"reported {reported}, the swap read {gained} more: {reported / gained - 1:+.1%}")
+    assert reported == pytest.approx(gained, rel=0.15)

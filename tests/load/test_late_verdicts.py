@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from prefixwatch._wire import fingerprint
+from prefixwatch._wire import measure
 from tests.support.agent import Agent, picked, prose
 from tests.support.budgets import budget_for, spender
 from tests.support.delivery import post, until
@@ -68,7 +68,7 @@ async def test_a_turn_may_overtake_the_judging_of_its_parent(distant, start_prox
 
 async def test_a_body_counts_as_buffered_until_it_is_counted(start_proxy, provider, monkeypatch):
     go_on, agent = threading.Event(), Agent(CHAT, None)
-    monkeypatch.setattr(fingerprint, "count_tokens", lambda _: go_on.wait(PATIENCE_SECONDS))
+    monkeypatch.setattr(measure, "count_tokens", lambda _: go_on.wait(PATIENCE_SECONDS))
     agent.history.append(User(prose(8000)))  # enough to be counted in a thread
     sent = agent.exchange(Said("Done."))
     room = {"max_bytes_in_flight": len(sent.body) + 1, "max_body_bytes": len(sent.body), "drain_seconds": 0}

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from tests.support.agent import tool
+from tests.support.agent import prose, tool
 from tests.support.chance import chance
 from tests.support.wires import ANTHROPIC, drop_markers
 
@@ -18,7 +18,7 @@ def now():
 
 
 class Build(NamedTuple):
-    """A release of an agent. `greeting` opens its instructions, and may hold {now}."""
+    """A release of an agent. `greeting` opens its instructions, and may hold {now} or {retrieved}."""
 
     agent: str
     release: str
@@ -36,7 +36,7 @@ class Build(NamedTuple):
         names = {"x-prefixwatch-agent": self.agent, "x-prefixwatch-release": self.release}
         agent.headers = {name: value for name, value in (agent.headers | names).items() if value or name not in names}
         agent.model, agent.rewrite = self.model, self._rewrite
-        agent.instructions = f"{self.greeting.format(now=now())}\n{_HANDBOOK}"
+        agent.instructions = f"{self.greeting.format(now=now(), retrieved=prose(60))}\n{_HANDBOOK}"
         agent.tools = [tool(name, f"Calls {name}.") for name in self.tools]
 
     def _rewrite(self, body):
@@ -48,6 +48,7 @@ class Build(NamedTuple):
 
 HEALTHY = Build("shop", "1")
 CLOCK = "You answer for a shop. It is {now}."
+RETRIEVED = "{retrieved}"
 REWORDED = "You speak for a shop, and keep it short."
 
 

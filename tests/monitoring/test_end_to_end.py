@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tests.monitoring import shipped
-from tests.monitoring.builds import CLOCK, HEALTHY, REWORDED, Build, talk
+from tests.monitoring.builds import CLOCK, HEALTHY, RETRIEVED, REWORDED, Build, talk
 from tests.monitoring.stack import SPEED, Monitoring, scaled
 from tests.support.programs import PATIENCE_SECONDS
 from tests.support.site import Site
@@ -83,8 +83,8 @@ def traffic(provider, proxies):
 
 async def test_only_the_bad_deploys_page_and_the_dashboard_shows_them(traffic, monitoring, webhook):
     began = time.time()
-    depot, classifier, tagger = (Build(agent, "1") for agent in ("depot", "classifier", "tagger"))
-    traffic.live, traffic.single_shots = [HEALTHY] * 20 + [depot], [classifier] + [tagger] * 5
+    depot, classifier, librarian, tagger = (Build(one, "1") for one in ("depot", "classifier", "librarian", "tagger"))
+    traffic.live, traffic.single_shots = [HEALTHY] * 20 + [depot], [classifier, librarian] + [tagger] * 5
     for _ in range(4):
         await traffic.round()
 
@@ -96,20 +96,23 @@ async def test_only_the_bad_deploys_page_and_the_dashboard_shows_them(traffic, m
     assert webhook.heard == {}
     assert monitoring.query('count_over_time(ALERTS{severity="critical", agent!=""}[1h])') == []  # not even pending
 
-    # One conversation in twenty gets a canary with a clock. Three other agents lose their cache without a bust.
+    # One conversation in twenty gets a canary with a clock. Four other agents lose their cache without a bust.
     traffic.live[0], traffic.live[20] = healthy.then("3+canary", greeting=CLOCK), depot.then("2", markers=False)
-    traffic.single_shots[:2] = classifier.then("2", greeting=CLOCK), tagger.then("2", markers=False)
+    traffic.single_shots[:2] = classifier.then("2", greeting=CLOCK), librarian.then("2", greeting=RETRIEVED)
+    traffic.single_shots[2] = tagger.then("2", markers=False)
     pages = {
         canary := ("page", "PrefixwatchRepeatedBusts", "shop", "3+canary"),
         ("page", "PrefixwatchReadsCollapsed", "depot", "2"),
         ("page", "PrefixwatchReadsCollapsed", "tagger", "2"),
         ("page", "PrefixwatchOpeningsNotShared", "classifier", "2"),
+        ("page", "PrefixwatchWasteJumped", "librarian", "2"),
     }
     await traffic.until(lambda: webhook.heard.keys() >= pages)
     assert webhook.heard.keys() == pages
     labels, annotations = webhook.heard[canary]["labels"], webhook.heard[canary]["annotations"]
     assert (labels["section"], labels["cause"]) == ("instructions", "volatile")
-    assert float(re.fullmatch(r"\$(\d+\.\d\d) an hour", annotations["cost"])[1]) > 0
+    for page in pages:
+        assert float(re.fullmatch(r"\$(\d+\.\d\d) an hour", webhook.heard[page]["annotations"]["cost"])[1]) > 0
     assert annotations["page_url"] == "http://127.0.0.1:8788/?agent=shop&release=3%2Bcanary"
 
     rules = [rule for group in monitoring.api("rules")["groups"] for rule in group["rules"]]
@@ -156,7 +159,7 @@ def _check_the_dashboard(grafana):
     dashboard = shipped.dashboard()
     variables = {one["name"]: grafana.choices(one) for one in dashboard["templating"]["list"] if one["type"] == "query"}
     assert variables == {
-        "agent": ["classifier", "depot", "shop", "tagger"],
+        "agent": ["classifier", "depot", "librarian", "shop", "tagger"],
         "release": ["1", "2", "3+canary"],
         "model": [HEALTHY.model],
     }

@@ -25,7 +25,7 @@ ENUMERATIONS = {
     "role": [items.Role],
     "others": [turn.ProfileName, turn.Outcome, turn.Reason, turn.Pattern, turn.Note],
 }
-DELTA = tuple[str, list[tuple[int, int, list[Item]]], tuple[int, int, int]]
+DELTA = tuple[str, list[tuple[int, int, list[Item]]], tuple[int, int, int], list[tuple[int, int, int, int]]]
 # By the letter after `pw1:` in the key.
 SHAPES = {b"t": tuple[turn.Turn, Trace | None], b"l": DELTA, b"p": Layout, b"o": Sightings, b"v": turn.Finding}
 

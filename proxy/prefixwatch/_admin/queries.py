@@ -104,9 +104,9 @@ def _release_json(release: Release) -> dict[str, Any]:
     causes = [
         {
             "kind": problem.kind,
-            "section": problem.subject if problem.kind != "miss" else None,
+            "section": None if problem.kind in ("miss", "waste") else problem.subject,
             "cause": problem.detail or None,
-            "reason": problem.subject if problem.kind == "miss" else None,
+            "reason": problem.subject if problem.kind in ("miss", "waste") else None,
             "turns": tally.totals["turns"],
             "lost_tokens": tally.totals["lost_tokens"],
             "lost_usd": lost_usd(tally.totals),

@@ -1,87 +1,15 @@
-"""One sentence of fix for each cause and reason. docs/causes.md lists the same sentences."""
+"""What to do about a turn's loss: which fixes, and in what order."""
 
-from prefixwatch._model.items import Section
-from prefixwatch._model.turn import Cause, Change, Note, ProfileName, Reason, Turn
-
-_TOOL_ADDITION = "Keep the tool list fixed, and append a tool_addition or tool_removal block instead."
-_ADDITIONAL_TOOLS = "Keep the tool list fixed, and append an additional_tools item instead."
-
-# Cause, section, cache profile. The first row that fits is taken; None fits anything.
-CAUSE_FIXES: tuple[tuple[Cause, Section | None, ProfileName | None, str], ...] = (
-    ("reordered", "tools", None, "Sort the tools by name before sending them."),
-    ("reordered", None, None, "Leave each item where it was first sent, and add new ones at the end."),
-    ("reformatted", "tools", None, "Serialise each tool's schema with a fixed key order."),
-    ("reformatted", None, None, "Send earlier items back exactly as they were sent: do not trim or re-serialise them."),
-    ("volatile", "tools", None, "Take the changing value out of the tool's definition, and put it in a message."),
-    ("volatile", None, None, "Move the clock, id or counter to the end of the newest message, and leave it there."),
-    ("slid", None, None, "Drop old messages rarely and in large steps, or compact, instead of on every turn."),
-    ("pruned", None, None, "Cap a result when it is first added, or prune rarely and in large steps."),
-    ("added", "tools", "anthropic", _TOOL_ADDITION),
-    ("added", "tools", "openai-breakpoints", _ADDITIONAL_TOOLS),
-    ("added", "tools", None, "Send every tool from the first turn on."),
-    ("added", None, None, "Append the new material after the history instead of inserting it."),
-    ("removed", "tools", "anthropic", _TOOL_ADDITION),
-    ("removed", "tools", None, "Keep sending every tool, and restrict their use with tool_choice."),
-    ("removed", None, None, "Keep sending what was sent once; withdraw it with a later message."),
-    ("edited", "settings", None, "Keep this setting fixed within a conversation, or change it at a compaction."),
-    ("edited", "tools", None, "Keep a tool's definition fixed for the life of a conversation."),
-    ("edited", None, None, "Leave the old text as it is, and append the update as a new message."),
-)
-
-REASON_FIXES: dict[Reason, str] = {
-    "compaction": "Nothing, unless it happens turn after turn: then compact to a smaller size.",
-    "bust": "Fix the change that broke the prefix.",
-    "server_edit": "Find what makes the server change the prompt, and have it do so rarely or not at all.",
-    "no_breakpoint": "Put a cache marker on the newest message, or a top-level cache_control on the request.",
-    "routing": "Keep prompt_cache_key, any affinity header, the credential and an aggregator's host the same.",
-    "expired": "Ask for a longer cache lifetime if pauses like this one are common.",
-    "lookback": "Add a second marker where the previous prompt ended, so that the lookback reaches it.",
-    "provider": "Nothing in the request explains it; if it persists, check beta headers, load and the region.",
-}
-
-# These are more exact than the fix for the miss's reason.
-NOTE_FIXES: dict[Note, str] = {
-    "context_edited": "Have the server clear rarely and much at a time: raise the edit's trigger and clear_at_least.",
-    "reasoning_stripped": "Use a model, a setting or a chat template that keeps old reasoning in the prompt.",
-    "prompt_cut": "Raise the server's context length, such as Ollama's num_ctx, and set limits.window_tokens to it.",
-    "large_cache_blocks": "Set cache.granularity in [[models]] to the turn's cache_block, or use smaller blocks.",
-}
-
-NOTES: dict[Note, str] = {
-    "unreadable_body": "The body could not be read, and was not judged.",
-    "hidden_history": "The provider holds history that the proxy never saw.",
-    "unseen_turns": "Turns in between were not recorded, so a change may have come with one of them.",
-    "store_away": "The store did not answer in time.",
-    "analysis_error": "A fault in prefixwatch cost this verdict.",
-    "no_cache_control": "The request has no cache marker, so this provider caches none of it.",
-    "call_id_invented": "A replayed tool call has an id that the model did not give it.",
-    "reasoning_dropped": "The model's reasoning was left out when its reply was replayed.",
-    "reply_reformatted": "The replayed reply differs from the original in white space or key order.",
-    "reply_edited": "The replayed reply is not what the model wrote.",
-    "context_edited": "The provider cleared part of the prompt, as the request lets it.",
-    "reasoning_stripped": "The server left old reasoning out of the prompt, which changes all that follows it.",
-    "prompt_cut": "The server counted far fewer tokens than were sent, so the model did not see the whole prompt.",
-    "large_cache_blocks": "The server seems to cache in large blocks. [[models]] cache.granularity gives their size.",
-    "transcript": "The conversation is kept in one text, which changes on each turn.",
-}
+from prefixwatch._cache import fixes
+from prefixwatch._model.turn import Change, Plan, ProfileName, Turn, Waste
 
 
 def fix_for(change: Change, profile: ProfileName | None) -> str:
     return next(
         fix
-        for cause, section, only_on, fix in CAUSE_FIXES
+        for cause, section, only_on, fix in fixes.CAUSE_FIXES
         if cause == change.cause and section in (None, change.section) and only_on in (None, profile)
     )
-
-
-def fix_of(turn: Turn) -> str | None:
-    if change := turn.first_break or turn.volatile_opening:
-        return fix_for(change, turn.cache_profile)
-    if "no_cache_control" in turn.notes and not turn.reason:
-        return REASON_FIXES["no_breakpoint"]
-    if turn.reason is None:
-        return None
-    return next(filter(None, map(NOTE_FIXES.get, turn.notes)), REASON_FIXES[turn.reason])
 
 
 def diagnosis(change: Change, profile: ProfileName | None) -> str:
@@ -90,3 +18,86 @@ def diagnosis(change: Change, profile: ProfileName | None) -> str:
         f"This request changes its {what} at {change.path} ({change.cause}), which loses about "
         f"{change.lost_tokens:,} cached tokens. {fix_for(change, profile)}"
     )
+
+
+def place(path: str | None, line: int | None) -> str:
+    return f"line {line:,} of {path}" if line else path or ""
+
+
+def fix_of(turn: Turn) -> str | None:
+    """Everything that must change before the turn's loss is saved."""
+    if "trim_pays" in turn.notes:
+        return fixes.NOTE_FIXES["trim_pays"]
+    if turn.first_break or turn.volatile_opening:
+        return _for_changes(turn)
+    if turn.waste:
+        return _for_waste(turn, turn.waste)
+    return _for_miss(turn)
+
+
+def lacks_markers(turn: Turn) -> bool:
+    """Whether nothing is cached, so that mending anything else saves nothing yet."""
+    return "no_cache_control" in turn.notes and not (turn.plan and turn.plan.marks == "none")
+
+
+def _for_changes(turn: Turn) -> str:
+    if turn.marker and turn.reason == "bust":
+        return fixes.PASSING_MARKER.format(place=turn.marker)
+    steps = list(dict.fromkeys(fix_for(change, turn.cache_profile) for change in turn.diagnosed))
+    if lacks_markers(turn):
+        steps.insert(0, _to_follow(turn, turn.plan or Plan("fixed" if turn.volatile_opening else "all")))
+    return _together(steps)
+
+
+def _for_waste(turn: Turn, waste: Waste) -> str:
+    fix = fixes.WASTE_FIXES[waste.kind].format(place=place(waste.path, waste.line))
+    plan = turn.plan or Plan("fixed")
+    match waste.kind:
+        case "displaced" if turn.plan:  # only a cache that needs markers has one
+            return _together([fix, _to_follow(turn, Plan("fixed", plan.long))])
+        case "tool_order" if lacks_markers(turn):
+            return _together([_to_follow(turn, plan), fix])
+        case "unmarked":
+            return _joined(fix, plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
+        case "unread_writes":
+            explicit = turn.cache_profile == "openai-breakpoints"
+            return _joined(fix, explicit and fixes.EXPLICIT_MODE, _to_follow(turn, plan))
+        case "short_lifetime" | "needless_lifetime":
+            return _joined(fix, _switch(turn, plan))
+    return fix
+
+
+def _for_miss(turn: Turn) -> str | None:
+    plan, reason = turn.plan, turn.reason
+    if reason is None:
+        return None
+    if exact := next(filter(None, map(fixes.NOTE_FIXES.get, turn.notes)), None):
+        return exact
+    if reason == "no_breakpoint" and plan and plan.marks == "none":
+        return fixes.NO_MARKERS
+    if turn.marker:
+        to = "where the previous prompt ended" if reason == "lookback" else "the newest message"
+        return fixes.MOVE_MARKER.format(place=turn.marker, to=to)
+    if reason == "no_breakpoint":
+        markers = _to_follow(turn, plan or Plan("all"))
+        return _together([fixes.OWN_BLOCKS, markers]) if "transcript" in turn.notes else markers
+    if reason == "expired" and plan:
+        return _joined(fixes.LONGER_LIFETIME, _switch(turn, plan)) if plan.long else fixes.NO_LONGER_LIFETIME
+    return fixes.REASON_FIXES[reason]
+
+
+def _to_follow(turn: Turn, plan: Plan) -> str:
+    return _joined(fixes.MARKER_FIXES[plan.marks], plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
+
+
+def _switch(turn: Turn, plan: Plan) -> str | None:
+    return fixes.SWITCHES.get((turn.framework, plan)) if turn.framework and turn.dialect == "anthropic" else None
+
+
+def _together(steps: list[str]) -> str:
+    numbered = (f"({number}) {step}" for number, step in enumerate(steps, 1))
+    return _joined(fixes.TOGETHER, *numbered) if len(steps) > 1 else steps[0]
+
+
+def _joined(*sentences: str | bool | None) -> str:
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))

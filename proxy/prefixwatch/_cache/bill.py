@@ -25,25 +25,24 @@ class Bill(Struct, frozen=True):
     cost_usd: float | None
     nominal: Prices  # the same prices, or typical ones where those cannot price a loss
     nominal_input_usd: float
+    rates: Prices  # the nominal prices, with the writes of the two lifetimes kept apart
 
 
 def bill_for(order: Order, reply: Reply, price_list: Callable[[str], PriceList], now: float) -> Bill:
     served, usage = _served(order.model, reply.model, price_list), reply.usage
     tier, speed = reply.tier or order.tier, reply.speed or order.speed
 
-    def prices_of(one: Usage) -> Prices:
+    def rates_of(one: Usage) -> Prices:
         own = _served(order.model, one.model, price_list, strictly=True) if one.model else served
-        return own.at(now, one.prompt_size or one.input or order.size, tier, speed).with_long_writes(_long(one, order))
+        return own.at(now, one.prompt_size or one.input or order.size, tier, speed)
 
     passes = usage.passes or (usage,)
-    prices = [prices_of(one) for one in passes]
-    nominal = [
-        TYPICAL.with_long_writes(_long(one, order)) if own.input is None or own.cache_read is None else own
-        for own, one in zip(prices, passes, strict=True)
-    ]
+    listed, long_shares = [rates_of(one) for one in passes], [_long(one, order) for one in passes]
+    rates = [TYPICAL if own.input is None or own.cache_read is None else own for own in listed]
+    prices, nominal = (list(map(Prices.with_long_writes, each, long_shares)) for each in (listed, rates))
     costs = list(map(Prices.cost, prices, passes))
     cost = None if None in costs else round(sum(filter(None, costs)), 8)
-    return Bill(prices[0], cost, nominal[0], sum(filter(None, map(Prices.input_cost, nominal, passes))))
+    return Bill(prices[0], cost, nominal[0], sum(filter(None, map(Prices.input_cost, nominal, passes))), rates[0])
 
 
 def _served(asked: str, named: str, price_list: Callable[[str], PriceList], *, strictly: bool = False) -> PriceList:

@@ -5,7 +5,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._cache.prices import Prices
+from prefixwatch._cache.bill import Bill
 from prefixwatch._cache.profiles import Profile
 from prefixwatch._cache.simulator import Shared
 from prefixwatch._lineage.breaks import Break, path_of
@@ -46,8 +46,10 @@ class Scale(Struct, frozen=True):
         return Change(found.section, found.cause, path, found.name, found.places, max(0, behind), saved_tokens=saved)
 
 
-def priced(change: Change, prices: Prices, *, written: bool) -> Change:
-    lost_usd, pays_after = prices.loss(change.lost_tokens, written=written), None
-    if change.saved_tokens and lost_usd is not None and prices.cache_read:
-        pays_after = ceil(lost_usd / (change.saved_tokens * prices.cache_read / 1e6))
-    return replace(change, lost_usd=lost_usd, pays_after_turns=pays_after)
+def priced(change: Change, bill: Bill, turn_lost: int, *, written: bool) -> Change:
+    """A trim must pay back all that its turn lost, which takes in the stretch back to the last marker."""
+    pays_after, nominal = None, bill.nominal
+    if change.saved_tokens and nominal.cache_read:
+        lost_usd = nominal.loss(max(change.lost_tokens, turn_lost), written=written) or 0
+        pays_after = max(1, ceil(lost_usd / (change.saved_tokens * nominal.cache_read / 1e6)))
+    return replace(change, lost_usd=bill.prices.loss(change.lost_tokens, written=written), pays_after_turns=pays_after)

@@ -1,13 +1,14 @@
 """What the provider should read from its cache for a turn, and what to make of what it did read."""
 
 from collections.abc import Sequence
-from math import gcd
+from math import gcd, inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache import server_edits, simulator
 from prefixwatch._cache.loss import Scale
+from prefixwatch._cache.markers import marker_to_move
 from prefixwatch._cache.profiles import Profile
 from prefixwatch._cache.simulator import Sent, Shared
 from prefixwatch._cache.sizes import Size, is_credible, most_tokens
@@ -33,6 +34,10 @@ class Forecast(Struct, frozen=True):
     falls_back: bool  # whether a break sends the provider back to an earlier breakpoint
     unmarked: bool  # whether the prompt is worth caching, and lacks the markers that this provider needs
     signs: server_edits.Signs
+    pause: float  # since the provider last processed a turn of this line
+    chose_lifetime: bool
+    front: int  # the weight of the start that the request marks as lasting, or else of its head
+    marker: str | None  # the path of the one to move, if a marker is what the read will fall short by
 
 
 def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float) -> Forecast:
@@ -65,7 +70,8 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
     # The models with implicit breakpoints hold only the visible text to their minimum, and may add much of their own.
     too_short = profile.breakpoints == "implicit" and most_tokens(prompt.weight_of(shared.items)) < profile.minimum
     too_short = too_short and not match.breaks and size.whole and not size.media
-    marked = bool(simulator.breakpoints(prompt, profile))
+    marked = simulator.breakpoints(prompt, profile)
+    front = max((end for end in marked if end < len(prompt.items)), default=prompt.messages_at)
     worth_caching = scale.new_size >= (profile.minimum or _SMALLEST_WORTH_CACHING)
     return Forecast(
         profile=profile,
@@ -81,6 +87,10 @@ def forecast(match: Match, scale: Scale, size: Size, routing: bytes, now: float)
         signs=server_edits.Signs(
             size, bool(comparable), prompt.envelope.makes_room, stripped.read if stripped else None, known_to_strip
         ),
+        pause=now - before.time if before else inf,
+        chose_lifetime=bool(prompt.envelope.lifetime),
+        front=0 if profile.breakpoints == "none" or (before and before.fixed) else prompt.weight_of(front),
+        marker=marker_to_move(match, profile, shared, step),
     )
 
 

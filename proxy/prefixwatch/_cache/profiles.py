@@ -24,6 +24,7 @@ class Profile(Struct, frozen=True):
     uncached_end: int = 0  # up to this many tokens at the end of a prompt may be left out of the cache
     caches_replies: bool = False  # a reply that comes back unchanged is read too
     lifetime: int | None = None  # seconds without use; None where only eviction ends an entry
+    long_lifetime: int | None = None  # the one that a request can ask for instead
     # `explicit`: only markers write entries. `implicit`: so does the end of each prompt. `none`: any prefix is read.
     breakpoints: Literal["none", "implicit", "explicit"] = "none"
     lookback: int = 20  # how many positions before a breakpoint are searched for an entry
@@ -79,17 +80,36 @@ COMMON_DEFAULTS: dict[str, tuple[object, ...]] = {
 }
 
 _OPENAI = Profile(
-    "openai", _OPENAI_SETTINGS, granularity=128, caches_replies=True, lifetime=300, optional_settings=_OPENAI_OPTIONAL
+    "openai",
+    _OPENAI_SETTINGS,
+    granularity=128,
+    caches_replies=True,
+    lifetime=300,
+    long_lifetime=1800,
+    optional_settings=_OPENAI_OPTIONAL,
 )
 _ANTHROPIC = Profile(
-    "anthropic", _ANTHROPIC_SETTINGS, lifetime=300, breakpoints="explicit", optional_settings=_ANTHROPIC_OPTIONAL
+    "anthropic",
+    _ANTHROPIC_SETTINGS,
+    lifetime=300,
+    long_lifetime=3600,
+    breakpoints="explicit",
+    optional_settings=_ANTHROPIC_OPTIONAL,
 )
 _GEMINI = Profile("gemini", {}, lifetime=86_400)
 PROFILES: dict[ProfileName, Profile] = {
     profile.name: profile
     for profile in (
         _OPENAI,
-        replace(_OPENAI, name="openai-breakpoints", minimum=1024, granularity=1, lifetime=1800, breakpoints="implicit"),
+        replace(
+            _OPENAI,
+            name="openai-breakpoints",
+            minimum=1024,
+            granularity=1,
+            lifetime=1800,
+            long_lifetime=43_200,
+            breakpoints="implicit",
+        ),
         _ANTHROPIC,
         _GEMINI,
         Profile("deepseek", {}, granularity=128, caches_replies=True),

@@ -48,7 +48,7 @@ def step(profile: Profile, state: CacheState | None, sent: Sent) -> Step:
     entries = sorted({*ends, *intact})
     entries[_HEAD_ENTRIES:-_LATEST_ENTRIES] = []
     after = CacheState(
-        len(sent.prompt.items), sent.size, sent.time, _lifetime(sent.prompt, profile), sent.routing, entries
+        len(sent.prompt.items), sent.size, sent.time, lifetime_of(sent.prompt, profile), sent.routing, entries
     )
     if state is None:
         return Step(0, None, after)
@@ -88,7 +88,7 @@ def breakpoints(prompt: Prompt, profile: Profile) -> list[int]:
     return sorted(ends)
 
 
-def _lifetime(prompt: Prompt, profile: Profile) -> int | None:
+def lifetime_of(prompt: Prompt, profile: Profile) -> int | None:
     """The lifetime of the last breakpoint. A plain marker asks for 1 second, which leaves it to the profile."""
     if profile.lifetime is None:
         return None

@@ -4,12 +4,29 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 _FILE = click.Path(path_type=Path)
+
+
+def _share(percent: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(percent.removesuffix("%"))) <= 100:
+            return number / 100
+    raise click.BadParameter(f"{percent!r} is not a number from 0 to 100.")
+
+
+_MAX_WASTE = click.option(
+    "--max-waste",
+    type=_share,
+    metavar="PERCENT",
+    help="Fail on waste above this share of the input bill, or this far above a baseline's, and not on busts.",
+)
+_MARKDOWN = click.option("--markdown", type=_FILE, metavar="FILE", help="Also append the report to FILE as Markdown.")
 _CONFIG = click.option("--config", type=_FILE, metavar="FILE", help="A TOML file; see config/prefixwatch.toml.")
 _SERVE_OPTIONS = (
     click.option("--upstream", metavar="URL", help="Mount this one upstream at the root, in place of the named ones."),
@@ -47,30 +64,41 @@ def serve(config: Path | None, **flags: Any) -> int:
 @prefixwatch.command(context_settings={"allow_interspersed_args": False})
 @_serve_options
 @click.option("--fail-on-bust", is_flag=True, help="Exit 1 on a bust above the floor, even if the command succeeds.")
+@_MAX_WASTE
+@_MARKDOWN
 @click.argument("command", nargs=-1, required=True)
-def run(config: Path | None, fail_on_bust: bool, command: tuple[str, ...], **flags: Any) -> int:
+def run(
+    config: Path | None,
+    fail_on_bust: bool,
+    max_waste: float | None,
+    markdown: Path | None,
+    command: tuple[str, ...],
+    **flags: Any,
+) -> int:
     """Run one command behind a private proxy, then report.
 
     For example: prefixwatch run --fail-on-bust -- pytest
     """
     from prefixwatch._cli.run import run
 
-    return run(config, flags, command, fail_on_bust=fail_on_bust)
+    return run(config, flags, command, fail_on_bust=fail_on_bust, max_waste=max_waste, markdown=markdown)
 
 
 @prefixwatch.command()
 @click.option("--json", "as_json", is_flag=True, help="Print each turn as JSON, one a line, in place of the report.")
 @_CONFIG
 @click.option("--baseline", type=_FILE, metavar="FILE", help="The last release's recording, to compare with.")
+@_MAX_WASTE
+@_MARKDOWN
 @click.argument("files", nargs=-1, required=True, type=_FILE)
-def check(as_json: bool, config: Path | None, baseline: Path | None, files: tuple[Path, ...]) -> int:
+def check(config: Path | None, baseline: Path | None, files: tuple[Path, ...], **options: Any) -> int:
     """Judge recordings.
 
     Exits 0 when clean, 1 on a bust, a broken limit or openings that share no cache, and 2 when it could not check.
     """
     from prefixwatch._cli.check import check
 
-    return check(files, config, baseline, as_json=as_json)
+    return check(files, config, baseline, **options)
 
 
 @prefixwatch.command()

@@ -7,24 +7,34 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from prefixwatch._cli.markdown import append_markdown
 from prefixwatch._cli.process import run_to_end, tune_for_serving
-from prefixwatch._cli.report import Report, console
+from prefixwatch._cli.report import conclusion, console, print_report
 from prefixwatch._config import ANY_PORT, Config, SetupError, Upstream, http_url, load_config
 from prefixwatch._proxy import BASE_URL_VARIABLES, running
+from prefixwatch._report.summary import Summary
 
 _ALSO_READ = {"OPENAI_API_BASE": "OPENAI_BASE_URL"}  # by LangChain and LiteLLM, which may prefer it
 
 
-def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...], *, fail_on_bust: bool) -> int:
+def run(
+    config_file: Path | None,
+    flags: dict[str, Any],
+    command: tuple[str, ...],
+    *,
+    fail_on_bust: bool,
+    max_waste: float | None,
+    markdown: Path | None,
+) -> int:
     async def main() -> int:
         inherited = {new: os.environ[old] for old, new in _ALSO_READ.items() if os.environ.get(old)}
         inherited |= {name: os.environ[name] for name, _, _ in BASE_URL_VARIABLES if os.environ.get(name)}
         ports = {name: flags[name] or ANY_PORT for name in ("listen", "admin")}
         config = _through(load_config(config_file, **flags | ports), inherited)
         logging.disable()  # the terminal belongs to the command
-        report = Report()
+        summary = Summary(max_waste)
         async with running(config) as proxy:
-            proxy.engine.sinks.add(report.add)
+            proxy.engine.sinks.add(summary.add)
             tune_for_serving()
             urls = proxy.base_urls()
             if not config.upstream:  # an inherited URL already ends with whatever path its SDK expects
@@ -38,12 +48,25 @@ def run(config_file: Path | None, flags: dict[str, Any], command: tuple[str, ...
                 console(stderr=True).print(f"prefixwatch: cannot run {command[0]!r}: {error.strerror}")
                 return 127 if isinstance(error, FileNotFoundError) else 126
             status = await _status_of(process)
-        report.print(console(stderr=True))
-        if not fail_on_bust or status:
+        print_report(out := console(stderr=True), summary)
+        failed, unchecked = summary.busted if max_waste is None else summary.failed, _why_unchecked(summary)
+        if markdown:
+            append_markdown(markdown, summary, None if failed else unchecked)
+        if status or not (fail_on_bust or max_waste is not None):
             return status
-        return int(report.busted) if report.judged else 2
+        if unchecked and not failed:
+            if summary.totals["turns"]:
+                out.print(f"\nprefixwatch: could not check: {unchecked}")
+            return 2
+        if max_waste is not None:
+            out.print("\n", conclusion(summary), sep="")
+        return int(failed)
 
     return run_to_end(main())
+
+
+def _why_unchecked(summary: Summary) -> str | None:
+    return summary.unchecked if summary.totals["succeeded"] else "no turn succeeded"
 
 
 def _through(config: Config, inherited: dict[str, str]) -> Config:

@@ -10,6 +10,7 @@ from prefixwatch._cache.outcome import Forecast, forecast
 from prefixwatch._cache.sizes import Ratio, Size, is_credible
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._lineage.match import Match
+from prefixwatch._lineage.similarity import weight_gone
 from prefixwatch._lineage.streaks import Streaks, streaks_of
 from prefixwatch._model.client import Client
 from prefixwatch._model.rendering import reasoning_grown_old
@@ -26,6 +27,7 @@ class Assessment(Struct, frozen=True):
     notes: Sequence[Note]
     size: Size
     changes: list[Change]
+    gone: int  # the tokens of the parent's prompt that a bust does not send again
     compaction: Compaction | None
     streaks: Streaks
     forecast: Forecast
@@ -75,6 +77,7 @@ def assess(match: Match, config: TurnConfig, ratio: Ratio, client: Client, now: 
         notes=match.notes,
         size=size,
         changes=[scale.change(found) for found in match.reported_breaks],
+        gone=round(weight_gone(match.old, scale.prompt) * scale.ratio) if match.verdict == "bust" and match.old else 0,
         compaction=_compaction(match, size.tokens) if match.verdict == "compaction" else None,
         streaks=streaks_of(match, client.release),
         forecast=expected,

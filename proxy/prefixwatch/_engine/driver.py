@@ -1,7 +1,7 @@
 r"""The driver of one turn. It runs the stages in order, between the store and the worker threads.
 
-    read -> forward -------------------------------------------------> relay the reply
-        \-> match -> assess -> limits -> announce -> budget -> explain -> settle -> store -> sinks
+    read -> forward ---------------------------------------------------------> relay the reply
+        \-> match -> assess -> limits -> announce -> budget -> explain -> settle -> store -> book -> sinks
 
 A request that a limit or a rule could refuse is forwarded only once it has been ruled on. Any other leaves first, and
 is judged while the provider works. Each stage returns a frozen value, which the driver adds to the turn's `Progress`.
@@ -13,13 +13,15 @@ from functools import partial
 
 from prefixwatch._cache.bill import bill_for
 from prefixwatch._engine.assess import Assessment, assess, scale_of, size_of
+from prefixwatch._engine.booking import book
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explainer
 from prefixwatch._engine.families import family_of
 from prefixwatch._engine.intake import Lease, Reading
 from prefixwatch._engine.pending import pending_record
 from prefixwatch._engine.services import Services
-from prefixwatch._engine.settle import Settlement, completed, settle
+from prefixwatch._engine.settle import completed, settle
+from prefixwatch._engine.settlement import Settlement
 from prefixwatch._engine.state import State
 from prefixwatch._engine.workers import COPY_SPEED, ITEM_WORK, Workers
 from prefixwatch._engine.writer import TurnWriter, was_overtaken
@@ -66,7 +68,7 @@ class Driver:
                 scale = scale_of(match, config, state.progress.assessment.size)
                 client, keeps_text = state.progress.client, self._services.keeps_text
                 explainer = Explainer(self._store, self._workers, client, match, scale, keeps_text)
-                state.update(explanation=await explainer.explain(config.policy))
+                state.update(explanation=await explainer.explain(config.policy, state.progress.assessment.forecast))
 
     async def _place(self, query: Query, config: TurnConfig) -> Match:
         """Match, assess, limit and announce the turn. If the announcement shows that it was overtaken, start again."""
@@ -179,7 +181,21 @@ class Driver:
                 state.stored.reach()  # the write reaches a nearby store before the client's next request can
             await self._write(writes)
         state.stored.reach()
-        return state.progress.turn() if state.progress.notes else record.turn  # storing may have added a note
+        turn = record.turn
+        if state.progress.settlement.charge or state.progress.explanation.slot:
+            with state.boundary():
+                turn = await self._book(record)
+        return state.progress.turn() if state.progress.notes else turn  # storing may have added a note
+
+    async def _book(self, record: Record) -> Turn:
+        """No client waits for this, so the record is written again if its loss changes."""
+        settlement = await book(self._store, self._caller, self._state.progress)
+        if settlement is self._state.progress.settlement:
+            return record.turn
+        self._state.update(settlement=settlement)
+        turn = self._state.progress.turn()
+        await self._write([self._store.turns.complete(Record(turn, record.trace), {}, None)])
+        return turn
 
     async def _settle(self, reply: Reply) -> tuple[Record, dict[bytes, str]] | None:
         """Returns the turn's record and its keys in the index, unless no request can carry it on."""

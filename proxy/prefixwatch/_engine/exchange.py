@@ -24,7 +24,7 @@ from prefixwatch._wire.values import Json
 
 _IDS = random.Random()
 
-Receiver = Callable[[int | None, str, bytes], None]  # of a reply's status, content type and decoded body
+Receiver = Callable[[int | None, float | None, str, bytes], None]  # of a reply's status, time, content type and body
 
 
 class Refusal(NamedTuple):
@@ -170,11 +170,11 @@ class Exchange:
     def _hand_over_reply(self, turn: Turn) -> None:
         if self._receiver:
             content_type, body = (self._tap.content_type, bytes(self._tap.body)) if self._tap else ("", b"")
-            self._receiver(turn.status, content_type, body)
+            self._receiver(turn.status, self.progress.began, content_type, body)
 
-    def reply_began(self, status: int, headers: Mapping[str, str]) -> Tap:
+    def reply_began(self, status: int, headers: Mapping[str, str], time: float | None = None) -> Tap:
         """Returns where to feed a copy of the reply's body, until `finish` is called."""
-        self._state.update(status=status)
+        self._state.update(status=status, began=time)
         self._tap = Tap(self.dialect, headers, self._state.fault, keep_body=self._receiver is not None)
         return self._tap
 

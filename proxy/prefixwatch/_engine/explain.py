@@ -1,4 +1,4 @@
-"""The details that no header needs: excerpts, the comparison of openings, kinds to review, and kept text."""
+"""The details that no header needs: excerpts, comparisons with other conversations, kinds to review, and kept text."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.loss import Scale
+from prefixwatch._cache.outcome import Forecast
+from prefixwatch._cache.outline import outline_of, pieces_of
+from prefixwatch._cache.sharing import WORTH_MOVING, Comparison, Sharing
+from prefixwatch._cache.simulator import breakpoints
 from prefixwatch._engine.workers import COPY_SPEED, Workers
 from prefixwatch._lineage.breaks import Break
 from prefixwatch._lineage.match import Match
@@ -15,13 +19,17 @@ from prefixwatch._lineage.openings import Sightings, first_difference, opening_o
 from prefixwatch._lineage.similarity import unchanged_start
 from prefixwatch._model.client import Client
 from prefixwatch._model.prompt import Layout
+from prefixwatch._model.trace import CacheState
 from prefixwatch._model.turn import Change, Finding, Opening
 from prefixwatch._policy.policy import Policy
 from prefixwatch._store.operations import StoreAway
+from prefixwatch._store.samples import Slot
 from prefixwatch._store.store import Store
 from prefixwatch._text.excerpt import difference, excerpt
 from prefixwatch._text.segments import line_at
 from prefixwatch._text.strings import utf8
+
+_PIECE_WORK = 4  # comparing a piece with one request takes as long as counting this many bytes
 
 
 class Explanation(Struct, frozen=True):
@@ -29,6 +37,8 @@ class Explanation(Struct, frozen=True):
     opening: Opening | None = None
     recurring: bool = False  # other conversations of this release break in the same way
     reviews: Sequence[Finding] = ()
+    sharing: Sharing | None = None
+    slot: Slot | None = None  # the request's place in its agent's sample
 
 
 class Explainer(Struct, frozen=True):
@@ -41,7 +51,7 @@ class Explainer(Struct, frozen=True):
     scale: Scale
     keeps_text: bool
 
-    async def explain(self, policy: Policy) -> Explanation:
+    async def explain(self, policy: Policy, expected: Forecast) -> Explanation:
         """If the store fails, the turn goes without the remaining details."""
         found, parent = Explanation(), self.match.parent
         with suppress(StoreAway):
@@ -50,6 +60,9 @@ class Explainer(Struct, frozen=True):
             if self.match.verdict == "new" or (parent and parent.turn.release != self.client.release):
                 opening, recurring = await self._compare_opening()
                 found = replace(found, opening=opening, recurring=recurring)
+            if self.match.verdict == "new" and self.scale.new_size >= max(WORTH_MOVING, expected.profile.minimum / 2):
+                slot, sharing = await self._compare_with_sample(expected.if_processed)
+                found = replace(found, slot=slot, sharing=sharing)
             if policy.rules.review_action == "warn" and (reviews := await self._reviews(policy)):
                 found = replace(found, reviews=reviews)
             if self.keeps_text:
@@ -79,9 +92,22 @@ class Explainer(Struct, frozen=True):
         await self.store.seen.keep_openings(name, sightings)
         if verdict != "new" or earlier is None:
             return None, verdict == "bust" and sightings.volatile and not await self._was_volatile()
-        found = first_difference(earlier.latest, opening) if sightings.volatile else None
+        found = first_difference(earlier.latest, opening) if sightings.unshared else None
         scale = replace(self.scale, old_size=self.scale.size_of(len(opening.items)))
-        return Opening(not sightings.unshared, await self._change(found, scale) if found else None), False
+        change = await self._change(found, scale) if found and sightings.volatile else None
+        suspect = found.section if found and found.cause == "volatile" else None
+        return Opening(not sightings.unshared, change, suspect), False
+
+    async def _compare_with_sample(self, state: CacheState) -> tuple[Slot, Sharing]:
+        prompt, profile, query = self.scale.prompt, self.scale.profile, self.match.query
+        name = query.caller.key(
+            b"sample", utf8(f"{self.client.agent}\n{self.client.release}"), query.digest(prompt.starts[0])
+        )
+        pieces = pieces_of(prompt)
+        outline = outline_of(prompt, pieces, breakpoints(prompt, profile), state.routing, state.time)
+        slot, sample = await self.store.samples.join(name, outline)
+        compare = partial(Comparison(prompt, profile, pieces, outline).sharing, sample)
+        return slot, await self.workers.run(len(pieces) * len(sample) * _PIECE_WORK + prompt.columns.largest, compare)
 
     async def _was_volatile(self) -> bool:
         """Whether the parent's release had volatile openings too, as an agent with a start time in its prompt does."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prefixwatch._engine.assess import Assessment
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.explain import Explanation
-from prefixwatch._engine.settle import Settlement
+from prefixwatch._engine.settlement import Settlement
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.streaks import hit_streak
 from prefixwatch._model.client import Client
@@ -40,6 +40,7 @@ class Progress(Struct, frozen=True):
     abandoned: bool = False  # the client left, though the provider may have charged
     explanation: Explanation = Explanation()
     status: int | None = None
+    began: float | None = None  # when the reply did, where that is known
     settlement: Settlement = Settlement()
 
     @property
@@ -106,7 +107,7 @@ class Progress(Struct, frozen=True):
             family=self.family,
             sub_agent=client.sub_agent,
             status=self.status,
-            tokens=Tokens(None, usage.input, usage.cache_read, usage.cache_write, settled.lost_tokens, usage.output),
+            tokens=Tokens(None, usage.input, usage.cache_read, usage.cache_write, settled.loss.tokens, usage.output),
             cost_usd=settled.cost_usd,
             findings=self.findings,
             notes=list(self.notes),
@@ -134,12 +135,16 @@ class Progress(Struct, frozen=True):
             stable_streak=judged.streaks.stable,
             hit_streak=hit_streak(judgement.outcome, judged.streaks.hit),
             tokens=replace(turn.tokens, estimated=judged.size.tokens, shared=shared, predicted_read=predicted),
-            lost_usd=settled.lost_usd,
+            lost_usd=settled.loss.usd,
             ledger=judged.size.ledger,
             notes=[*judged.notes, *settled.notes, *self.notes],
             compaction=compaction or settled.compaction,
             input_bill=settled.input_bill,
-            wasted=settled.wasted,
+            wasted=settled.loss.wasted,
+            waste=settled.loss.waste,
+            plan=settled.loss.plan,
+            marker=forecast.marker if judgement.reason else None,
+            framework=self.client.framework,
             opening=settled.opening or explained.opening,
         )
 

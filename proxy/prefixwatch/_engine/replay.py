@@ -12,7 +12,9 @@ async def replay(engine: Engine, request: Request, recorded: Recorded) -> Turn:
     if recorded.status is None:
         exchange.abandon()
     else:
-        exchange.reply_began(recorded.status, {"content-type": recorded.content_type}).feed(recorded.reply)
+        exchange.reply_began(recorded.status, {"content-type": recorded.content_type}, recorded.began).feed(
+            recorded.reply
+        )
         await exchange.finish()
     await engine.idle()
     return exchange.progress.turn()

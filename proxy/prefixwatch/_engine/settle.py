@@ -2,34 +2,19 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.bill import Bill
 from prefixwatch._cache.loss import priced
-from prefixwatch._cache.outcome import Judgement, common_step, judge_outcome, lost_tokens
+from prefixwatch._cache.outcome import common_step, judge_outcome, lost_tokens
 from prefixwatch._cache.sizes import covers
 from prefixwatch._engine.assess import Assessment
 from prefixwatch._engine.explain import Explanation
+from prefixwatch._engine.settlement import Settlement, paid_for_writes, with_loss
 from prefixwatch._model.items import Item
 from prefixwatch._model.reply import Reply, Usage
 from prefixwatch._model.trace import Trace
-from prefixwatch._model.turn import NANO, Change, Compaction, Ledger, Note, Opening
-
-
-class Settlement(Struct, frozen=True):
-    usage: Usage = Usage()
-    cost_usd: float | None = None
-    judgement: Judgement = Judgement()
-    notes: Sequence[Note] = ()
-    lost_tokens: int | None = None
-    lost_usd: float | None = None
-    changes: list[Change] | None = None  # with their prices
-    opening: Opening | None = None
-    size: int | None = None  # of the prompt, where the reply gives a credible one
-    compaction: Compaction | None = None  # one that the server made of its own accord
-    input_bill: int = 0
-    wasted: int = 0
+from prefixwatch._model.turn import NANO, Change, Compaction, Ledger, Note
 
 
 def settle(
@@ -37,41 +22,47 @@ def settle(
 ) -> Settlement:
     """`refused` is by the proxy, and `failed` at the provider."""
     usage, expected, verdict, size = reply.usage.first_pass, assessment.forecast, assessment.verdict, assessment.size
-    judgement, prices = judge_outcome(expected, reply), bill.prices
-    unmarked = expected.unmarked and not usage.cache_read  # a gateway may add markers
-    written = not expected.unmarked if usage.cache_write is None else bool(usage.cache_write)
-    changes = [priced(one, prices, written=written) for one in explanation.changes or assessment.changes]
-    opening = explanation.opening
-    if opening and opening.change:
-        change = _less_what_was_read(opening.change, size.ledger, size.weight, usage)
-        opening = replace(opening, change=priced(change, prices, written=written))
-
+    judgement, changes = judge_outcome(expected, reply), explanation.changes or assessment.changes
     credible = usage.input is not None and covers(usage.input, size.least_weight)
     read = usage.cache_read if credible or verdict != "bust" else None
     lost = None if refused else lost_tokens(expected, verdict, changes, judgement.outcome, read)
     if lost and usage.input is not None and read is not None:
         lost = min(lost, max(0, usage.input - read))
-    lost_usd = prices.loss(lost, written=written)
     if not refused and (failed or (reply.error and usage.input is None)):
-        lost, lost_usd = 0, 0.0  # nothing was billed; the loss falls on the retry
-    in_opening = opening.change.lost_tokens if opening and opening.change else 0
-    wasted = bill.nominal.loss(in_opening if lost is None else lost, written=written) or 0
-    notes: tuple[Note | None, ...] = ("no_cache_control" if unmarked else None, judgement.note)
+        lost = 0  # nothing was billed; the loss falls on the retry
+
+    written = paid_for_writes(expected, usage)
+    changes = [priced(one, bill, lost or 0, written=written) for one in changes]
+    opening = explanation.opening
+    if opening and opening.change:
+        change = _less_what_was_read(opening.change, size.ledger, size.weight, usage)
+        opening = replace(opening, change=priced(change, bill, 0, written=written))
+    unmarked = expected.unmarked and not usage.cache_read  # a gateway may add markers
+    trim_pays = bool(lost) and _is_trim_that_pays(assessment, changes)
+    notes: list[Note | None] = [
+        "no_cache_control" if unmarked else None,
+        judgement.note,
+        "trim_pays" if trim_pays else None,
+    ]
     is_baseline = reply.complete and credible and judgement.note != "prompt_cut"
-    return Settlement(
+    settlement = Settlement(
         usage=reply.usage,
         cost_usd=bill.cost_usd,
         judgement=judgement,
         notes=[note for note in notes if note],
-        lost_tokens=lost,
-        lost_usd=lost_usd,
         changes=changes,
         opening=opening,
         size=(reply.usage.prompt_size or None) if is_baseline else None,
         compaction=_compaction_on_server(assessment, reply),
         input_bill=round(bill.nominal_input_usd * NANO),
-        wasted=round(min(wasted, bill.nominal_input_usd) * NANO),
     )
+    return with_loss(settlement, assessment, explanation.sharing, bill, lost, read)
+
+
+def _is_trim_that_pays(assessment: Assessment, changes: Sequence[Change]) -> bool:
+    """The prompt is expected to last as long after this trim as it did before it."""
+    pays_after = changes[0].pays_after_turns if assessment.verdict == "bust" and len(changes) == 1 else None
+    return bool(pays_after and assessment.parent and pays_after <= assessment.parent.stable_streak)
 
 
 def _compaction_on_server(assessment: Assessment, reply: Reply) -> Compaction | None:
@@ -94,6 +85,7 @@ def completed(
         broken_by="compaction" if settlement.compaction else None,
         cached=(usage.cache_read or 0) + usage.cache_write if size and usage.cache_write is not None else 0,
         host=reply.host,
+        fixed=settlement.fixed,
         step=common_step(expected, usage.first_pass.cache_read),
     )
     return replace(

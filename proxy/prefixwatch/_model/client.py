@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from prefixwatch._model.turn import Framework
+
 
 class Client(Struct, frozen=True):
     agent: str
@@ -17,3 +19,4 @@ class Client(Struct, frozen=True):
     compacted: bool
     long_context: bool
     final_status: int  # of a refusal that this client should not try to get round
+    framework: Framework | None

@@ -22,6 +22,7 @@ class CacheState(Struct, frozen=True, array_like=True, omit_defaults=True):
     cached: int = 0  # the tokens of the last entry, where the provider reported what it read and wrote
     host: str = ""  # the provider that an aggregator chose
     step: int = 0  # the largest number that divides every read in this line, on a cache whose blocks are not known
+    fixed: int = 0  # the tokens that this line has in common with the agent's other conversations
 
 
 class LastText(Struct, frozen=True, array_like=True):

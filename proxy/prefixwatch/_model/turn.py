@@ -18,6 +18,17 @@ Cause = Literal["reordered", "reformatted", "volatile", "slid", "pruned", "added
 ProfileName = Literal["openai", "openai-breakpoints", "anthropic", "gemini", "deepseek", "qwen", "vllm", "llama.cpp"]
 Outcome = Literal["unknown", "cold", "hit", "miss"]
 Reason = Literal["compaction", "bust", "server_edit", "no_breakpoint", "routing", "expired", "lookback", "provider"]
+WasteKind = Literal[
+    "displaced",
+    "tool_order",
+    "unmarked",
+    "parallel",
+    "scattered",
+    "short_lifetime",
+    "needless_lifetime",
+    "unread_writes",
+]
+Framework = Literal["pydantic-ai", "langchain", "vercel-ai"]
 Pattern = Literal["once", "repeated", "alternating"]
 Rule = Literal[
     "rewrite",
@@ -50,6 +61,7 @@ Note = Literal[
     "prompt_cut",
     "large_cache_blocks",
     "transcript",
+    "trim_pays",
 ]
 
 
@@ -134,6 +146,22 @@ class Opening(Struct, frozen=True, array_like=True):
 
     shared: bool
     change: Change | None = None  # the volatile value, once it has differed several times in a row
+    suspect: Section | None = None  # where a volatile value is, from the first time that it differs
+
+
+class Waste(Struct, frozen=True, array_like=True):
+    """A loss that no change to the parent's prompt explains."""
+
+    kind: WasteKind
+    path: str | None = None
+    line: int | None = None
+
+
+class Plan(Struct, frozen=True, array_like=True):
+    """One way for an agent to use a cache that needs markers."""
+
+    marks: Literal["all", "fixed", "none"]  # the whole prompt, only the text that conversations share, or nothing
+    long: bool = False  # whether it asks for the longer lifetime
 
 
 class Turn(Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -172,6 +200,11 @@ class Turn(Struct, frozen=True, array_like=True, omit_defaults=True):
     input_bill: int = 0
     wasted: int = 0
     cache_block: int | None = None  # the size in which the server seems to cache, where that explains a miss
+    waste: Waste | None = None
+    # The advice depends on these three.
+    plan: Plan | None = None  # the cheapest for the agent's traffic so far, where the turn's loss depends on that
+    marker: str | None = None  # the path of a cache marker that should move
+    framework: Framework | None = None
 
     @property
     def address(self) -> str:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, Literal, NamedTuple, get_args
 
 from prefixwatch._model.items import SECTIONS
-from prefixwatch._model.turn import NANO, Action, Cause, Reason, Rule, Turn
+from prefixwatch._model.turn import NANO, Action, Cause, Reason, Rule, Turn, WasteKind
 
 Totals = Counter[str]
 
@@ -14,8 +14,8 @@ Totals = Counter[str]
 class Problem(NamedTuple):
     """What many turns have in common: one clock in a prompt is one problem."""
 
-    kind: Literal["bust", "opening", "miss", "compaction", "rule"]
-    subject: str  # the section; for a miss its reason; for a rule its name
+    kind: Literal["bust", "opening", "miss", "waste", "compaction", "rule"]
+    subject: str  # the section; for a miss its reason; for waste its kind; for a rule its name
     detail: str = ""  # the cause; for a rule its action
 
     @classmethod
@@ -29,6 +29,7 @@ _PROBLEMS = {
     for problem in (
         *(Problem(kind, *one) for kind in ("bust", "opening") for one in product(SECTIONS, get_args(Cause))),
         *(Problem("miss", reason) for reason in get_args(Reason)),
+        *(Problem("waste", kind) for kind in get_args(WasteKind)),
         Problem("compaction", "messages"),
         *(Problem("rule", *one) for one in product(get_args(Rule), get_args(Action))),
     )
@@ -41,7 +42,7 @@ class Loss(NamedTuple):
 
 
 def loss_of(turn: Turn) -> Loss:
-    """What the turn paid for again: behind a bust, in a miss, or in an opening that it could have shared."""
+    """What the turn paid for again: behind a bust, in a miss, or in text that it could have shared."""
     if turn.tokens.lost is None and turn.volatile_opening and not turn.refusal:
         return Loss(turn.volatile_opening.lost_tokens, turn.volatile_opening.lost_usd)
     return Loss(turn.tokens.lost or 0, turn.lost_usd)
@@ -51,14 +52,20 @@ def is_heavy(turn: Turn) -> bool:
     """Whether the turn lost enough for an alert, or for `check` to fail. One that was not billed goes by its breaks."""
     unbilled = turn.refusal or (turn.verdict == "bust" and turn.tokens.input is None)
     behind_breaks = max((change.lost_tokens for change in turn.changes), default=0) if unbilled else 0
-    return max(loss_of(turn).tokens, behind_breaks) >= turn.lost_tokens_floor
+    lost = turn.volatile_opening.lost_tokens if turn.volatile_opening and not turn.refusal else turn.tokens.lost or 0
+    return max(lost, behind_breaks) >= turn.lost_tokens_floor
 
 
 def problems_of(turn: Turn) -> Iterator[tuple[Problem, Loss]]:
     if change := turn.first_break:
-        yield Problem("bust", change.section, change.cause), loss_of(turn)
+        if "trim_pays" not in turn.notes:
+            yield Problem("bust", change.section, change.cause), loss_of(turn)
     elif change := turn.volatile_opening:
         yield Problem("opening", change.section, change.cause), loss_of(turn)
+    elif turn.waste and turn.waste.kind == "displaced" and turn.opening and turn.opening.suspect:
+        yield Problem("opening", turn.opening.suspect, "volatile"), loss_of(turn)
+    elif turn.waste:
+        yield Problem("waste", turn.waste.kind), loss_of(turn)
     elif turn.verdict == "compaction":
         if turn.pattern == "repeated":
             yield Problem("compaction", "messages"), Loss()
@@ -94,18 +101,23 @@ def totals_of(turns: Iterable[Turn]) -> Totals:
 
 
 def count_loss(loss: Loss, totals: Totals) -> None:
+    """A needless write loses money and no tokens."""
     if loss.tokens:
         totals["lost_tokens"] += loss.tokens
         if loss.usd is None:
             totals["unpriced_tokens"] += loss.tokens
-        else:
-            totals["lost"] += round(loss.usd * NANO)
+    if loss.usd:
+        totals["lost"] += round(loss.usd * NANO)
 
 
 def lost_usd(totals: Totals) -> float | None:
     """None when tokens were lost and none of them has a known price."""
     unknown = totals["lost_tokens"] and totals["unpriced_tokens"] == totals["lost_tokens"]
-    return None if unknown else totals["lost"] / NANO
+    return None if unknown and not totals["lost"] else totals["lost"] / NANO
+
+
+def waste_share(totals: Totals) -> float | None:
+    return min(1, totals["wasted"] / totals["input_bill"]) if totals["input_bill"] else None
 
 
 def by_cost(totals: Totals) -> tuple[int, int, int]:
@@ -126,5 +138,5 @@ def figures(totals: Totals) -> dict[str, Any]:
         "cost_per_turn_usd": totals["cost"] / NANO / totals["priced"] if totals["priced"] else None,
         "lost_tokens": totals["lost_tokens"],
         "lost_usd": lost_usd(totals) if judged else None,
-        "waste_share": totals["wasted"] / totals["input_bill"] if totals["input_bill"] else None,
+        "waste_share": waste_share(totals),
     }

@@ -9,6 +9,7 @@ from prefixwatch._cache import advice
 from prefixwatch._model.turn import Turn
 
 _NESTED = (Struct, list)
+_PRIVATE = ("stored_as", "parent_stored_as", "input_bill", "wasted", "plan", "marker", "framework")
 
 
 def plain(value: Any) -> Any:
@@ -31,8 +32,11 @@ def turn_json(turn: Turn) -> dict[str, Any]:
         "fix": advice.fix_of(turn),
     }
     shown |= plain(turn) | {"family": turn.family or None}
-    shown["waste_share"] = round(turn.wasted / turn.input_bill, 4) if turn.input_bill else None
-    del shown["stored_as"], shown["parent_stored_as"], shown["input_bill"], shown["wasted"]
+    shown["waste_share"] = round(min(1, turn.wasted / turn.input_bill), 4) if turn.input_bill else None
+    for name in _PRIVATE:
+        del shown[name]
+    if turn.opening:
+        del shown["opening"]["suspect"]
     for change, as_json in zip(turn.changes, shown["changes"], strict=True):
         as_json["fix"] = advice.fix_for(change, turn.cache_profile)
     return shown

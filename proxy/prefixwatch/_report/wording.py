@@ -1,6 +1,6 @@
 """Figures and turns in words, the same on the terminal and on the page."""
 
-from prefixwatch._cache import advice
+from prefixwatch._cache import advice, fixes
 from prefixwatch._model.turn import Change, Turn, Verdict
 from prefixwatch._report.totals import Problem
 
@@ -32,6 +32,16 @@ _REASONS = {
     "expired": "The cache expired during a pause",
     "lookback": "The last entry is beyond the lookback",
     "provider": "The provider missed an intact prefix",
+}
+_WASTES = {
+    "displaced": "Fixed text stands behind text that varies",
+    "tool_order": "The order of the tools differs between conversations",
+    "unmarked": "Shared text has no marker at its end",
+    "parallel": "Parallel requests each pay for one prefix",
+    "scattered": "Shared text is sent under many cache keys",
+    "short_lifetime": "Shared text expires between requests",
+    "needless_lifetime": "The longer cache lifetime is not needed",
+    "unread_writes": "Cache writes that nothing reads",
 }
 _RULES = {
     "rewrite": "History is rewritten",
@@ -112,6 +122,17 @@ def miss_title(reason: str) -> str:
     return _REASONS.get(reason, f"A miss after a {reason}")
 
 
+def waste_title(kind: str) -> str:
+    return _WASTES[kind]
+
+
+def problem_heading(problem: Problem, example: Turn) -> str:
+    """The title, behind what must be mended first."""
+    title = problem_title(problem)
+    hidden = problem.kind in ("bust", "opening") or problem.subject in ("displaced", "tool_order")
+    return f"No cache marker, and {title[0].lower()}{title[1:]}" if hidden and advice.lacks_markers(example) else title
+
+
 def problem_title(problem: Problem) -> str:
     match problem.kind:
         case "bust":
@@ -122,6 +143,8 @@ def problem_title(problem: Problem) -> str:
             return "Compaction, turn after turn"
         case "miss":
             return miss_title(problem.subject)
+        case "waste":
+            return waste_title(problem.subject)
         case "rule":
             return rule_title(problem.subject) + (
                 "" if problem.detail == "warned" else f" ({problem.detail.replace('_', ' ')})"
@@ -132,22 +155,25 @@ def problem_advice(problem: Problem, example: Turn) -> str:
     """For a rule, what its finding said; otherwise the fix."""
     if problem.kind == "rule":
         return next((finding.message for finding in example.findings if finding.rule == problem.subject), "")
-    return advice.REASON_FIXES["compaction"] if problem.kind == "compaction" else advice.fix_of(example) or ""
+    return fixes.REASON_FIXES["compaction"] if problem.kind == "compaction" else advice.fix_of(example) or ""
 
 
-def payback(change: Change) -> str:
+def payback(change: Change, turn: Turn) -> str:
     if not change.saved_tokens:
         return ""
     pays = "" if change.pays_after_turns is None else f", which pays after {plural(change.pays_after_turns, 'turn')}"
-    return f"Saves {change.saved_tokens:,} tokens a turn against {change.lost_tokens:,} lost{pays}."
+    lost = max(change.lost_tokens, turn.tokens.lost or 0)
+    return f"Saves {change.saved_tokens:,} tokens a turn against {lost:,} lost{pays}."
 
 
 def turn_summary(turn: Turn) -> str:
     tokens, parts = turn.tokens, []
     if change := turn.first_break:
-        parts.append(f"{change.cause} at {change.path}")
+        parts.append(f"{change.cause} at {advice.place(change.path, change.line)}")
     if change := turn.volatile_opening:
-        parts.append(f"opening not shared: {change.cause} at {change.path}")
+        parts.append(f"opening not shared: {change.cause} at {advice.place(change.path, change.line)}")
+    if waste := turn.waste:
+        parts.append(f"{waste.kind} at {advice.place(waste.path, waste.line)}" if waste.path else waste.kind)
     if turn.compaction:
         parts.append(f"{number(turn.compaction.tokens_before)} to {turn.compaction.tokens_after:,} tokens")
     if turn.outcome != "unknown":
@@ -157,6 +183,8 @@ def turn_summary(turn: Turn) -> str:
         parts.append(f"status {turn.status}" if (turn.status or 0) >= 300 else "no cache figures")
     if tokens.lost:
         parts.append(f"lost {tokens.lost:,}" + ("" if turn.lost_usd is None else f" ({dollars(turn.lost_usd)})"))
+    elif turn.lost_usd:
+        parts.append(f"lost {dollars(turn.lost_usd)}")
     shown = [one for one in turn.findings if not one.restates_bust]
     parts += [f"{finding.action.replace('_', ' ')}: {finding.message}" for finding in shown]
     return "; ".join(parts + list(turn.notes))

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from prefixwatch._model.turn import Opening, Tokens, Turn, Verdict
+from prefixwatch._model.turn import NANO, Opening, Tokens, Turn, Verdict
 from prefixwatch._report.totals import is_heavy, loss_of
 from prefixwatch._sinks.health import Health
 from prefixwatch._sinks.series import OTHER, Live, Series, Snapshot
@@ -39,6 +39,8 @@ BY_RELEASE = {
     "cost_usd": Definition("Cost of the turns whose price is known."),
     "lost_tokens": Definition("Tokens that could have been read from the cache.", _LOSS),
     "lost_usd": Definition("What lost tokens cost above their cached price, where it is known.", _LOSS),
+    "input_bill": Definition("Cost of the input, at typical prices for a model that has none."),
+    "waste": Definition("The part of input_bill that a fix would save.", ("reason", "pattern")),
     "findings": Definition("Limits passed and rules broken.", ("rule", "action")),
     "refusals": Definition("Turns refused.", ("rule",)),
     "window_tokens": Definition("Plain tokens sent, by part of the window.", ("part",)),
@@ -78,8 +80,12 @@ def _count_cost(turn: Turn, live: Live, model: str) -> None:
         counts["cost_usd", model] += turn.cost_usd
     if (loss := loss_of(turn)).tokens:
         counts["lost_tokens", model, *_loss_labels(turn)] += loss.tokens
-        if loss.usd is not None:
-            counts["lost_usd", model, *_loss_labels(turn)] += loss.usd
+    if loss.usd or (loss.tokens and loss.usd is not None):
+        counts["lost_usd", model, *_loss_labels(turn)] += loss.usd
+    if turn.input_bill:
+        counts["input_bill", model] += turn.input_bill / NANO
+    if turn.wasted:
+        counts["waste", model, _loss_labels(turn)[0], (turn.first_break and turn.pattern) or ""] += turn.wasted / NANO
 
 
 def _count_limits(turn: Turn, live: Live, model: str) -> None:
@@ -113,7 +119,7 @@ def _loss_labels(turn: Turn) -> tuple[str, str, str]:
         return "bust", change.section, change.cause
     if change := turn.volatile_opening:
         return "opening", change.section, change.cause
-    return turn.reason or "", "", ""
+    return turn.waste.kind if turn.waste else turn.reason or "", "", ""
 
 
 def _by_kind(tokens: Tokens) -> dict[str, int]:

@@ -50,6 +50,7 @@ class Recorded(NamedTuple):
     content_type: str = ""
     reply: bytes = b""
     upstream: str = ""
+    began: float | None = None  # when the reply did
 
 
 class Recorder:
@@ -72,8 +73,10 @@ class Recorder:
         path.chmod(0o600)
         return self._resources.enter_context(closing(LineFile(descriptor, path))).write
 
-    def append(self, request: Recorded, status: int | None, content_type: str, reply: bytes) -> None:
-        exchange = request._replace(status=status, content_type=content_type, reply=reply)
+    def append(
+        self, request: Recorded, status: int | None, began: float | None, content_type: str, reply: bytes
+    ) -> None:
+        exchange = request._replace(status=status, began=began, content_type=content_type, reply=reply)
         self._outlet.write_later(partial(_line, exchange), len(exchange.body) + len(reply))
 
     def close(self) -> None:
@@ -93,7 +96,7 @@ def _line(exchange: Recorded) -> bytes:
     body, secrets = without_credentials(exchange.body)
     secrets += credentials_among([*exchange.headers.items(), *parse_qsl(query)])
     if exchange.status is not None:
-        fields["response"] = {"status": exchange.status, "content_type": exchange.content_type}
+        fields["response"] = {"status": exchange.status, "time": exchange.began, "content_type": exchange.content_type}
         if is_binary(exchange.content_type):
             fields["response"]["body_base64"] = b64encode(exchange.reply).decode()
         else:
@@ -155,7 +158,7 @@ def _exchange(line: str) -> Recorded:
     if method == "POST" and "body" not in fields:
         raise ValueError("a POST needs its `body`")
     time, response = fields.get("time"), obj(fields.get("response"))
-    if time is not None and not (isinstance(time, int | float) and 0 <= time < 1e11):
+    if time is not None and not _is_time(time):
         raise ValueError("`time` must be a number of seconds since 1970")
     status = response.get("status", 200) if response else None
     if status is not None and status not in range(100, 600):
@@ -174,7 +177,14 @@ def _exchange(line: str) -> Recorded:
         string(response.get("content_type")),
         _reply_of(response),
         string(fields.get("upstream")),
+        response["time"]
+        if _is_time(response.get("time"))
+        else None,  # it may be a key that another writer means otherwise
     )
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e11
 
 
 def _reply_of(response: dict[str, Any]) -> bytes:

@@ -7,14 +7,14 @@ full, where it does not look.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct, inspect
 from msgspec.structs import replace
 
 from prefixwatch._model.trace import Record, Trace
-from prefixwatch._model.turn import Turn
+from prefixwatch._model.turn import Turn, WasteKind
 
 T = TypeVar("T")
 
@@ -29,6 +29,8 @@ NEWER_VALUES = frozenset(
         "prompt_cut",
         "large_cache_blocks",
         "transcript",
+        "trim_pays",
+        *get_args(WasteKind),
     }
 )
 # What stands in for an unknown value in a field that has no default.

@@ -8,7 +8,7 @@ the metrics lose nothing. A release's openings are kept until they have been wri
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -74,8 +74,9 @@ class Details(NamedTuple):
 
 
 class Rollups:
-    def __init__(self, backend: op.Backend, ttl: int) -> None:
-        self._backend, self._ttl = backend, ttl
+    def __init__(self, backend: op.Backend, ttl: int, other_writes: Callable[[], list[op.Operation]]) -> None:
+        """`other_writes` is called for each batch, for sums that are kept elsewhere and can wait as long."""
+        self._backend, self._ttl, self._other_writes = backend, ttl, other_writes
         self._openings: LRUCache[tuple[str, str], set[bytes]] = LRUCache(_RELEASES)
         self.first_seen: LRUCache[tuple[str, str], float] = LRUCache(_RELEASES)
         self._turns: list[Turn] = []
@@ -107,7 +108,9 @@ class Rollups:
             turns, openings, self._turns = self._turns, list(self._unwritten), []
             unseen = list({(turn.agent, turn.release) for turn in turns} - self.first_seen.keys())
             with suppress(op.StoreAway):
-                await self._run(chain(openings, self._conversation_writes(turns), _release_writes(turns)))
+                await self._run(
+                    chain(self._other_writes(), openings, self._conversation_writes(turns), _release_writes(turns))
+                )
                 del self._unwritten[: len(openings)]
                 found = await self._run(op.GetFields(key("r", *pair), [b"=first"]) for pair in unseen)
                 self.first_seen.update(

@@ -4,7 +4,9 @@ from prefixwatch._store.budgets import Budgets
 from prefixwatch._store.layouts import Layouts
 from prefixwatch._store.operations import Backend
 from prefixwatch._store.rollups import Rollups
+from prefixwatch._store.samples import Samples
 from prefixwatch._store.sightings import Seen
+from prefixwatch._store.standings import Standings
 from prefixwatch._store.texts import Texts
 from prefixwatch._store.turns import Turns
 
@@ -18,7 +20,9 @@ class Store:
         self.texts = Texts(backend, ttl)
         self.seen = Seen(backend, ttl)
         self.budgets = Budgets(backend, ttl)
-        self.rollups = Rollups(backend, ttl)
+        self.samples = Samples(backend, ttl)
+        self.standings = Standings(backend)
+        self.rollups = Rollups(backend, ttl, self.standings.take_writes)
 
     async def close(self) -> None:
         await self.rollups.close()

@@ -15,6 +15,7 @@ from prefixwatch._text.strings import utf8
 
 _LONG_LINE_CHARS = 256
 _WORDS_IN_A_SEGMENT = 16  # on average
+_SHORTEST_PART_CHARS = 32  # or a word that is repeated could be cut off each time
 _WORD = re.compile(r"\w+\W*|\W+")
 _CHARS_AT_AN_END, _SEGMENTS_AT_AN_END = 128 << 10, 4096  # the middle of a longer text is left out
 _CHARS_IN_A_UNIT = 4
@@ -67,7 +68,8 @@ def _parts(line: str) -> Iterator[str]:
     start = end = before = 0
     for word in _WORD.findall(line):
         end, own = end + len(word), crc32(utf8(word))
-        if not (own + (before >> 8)) % _WORDS_IN_A_SEGMENT or end == len(line):
+        picked = not (own + (before >> 8)) % _WORDS_IN_A_SEGMENT
+        if (picked and end - start >= _SHORTEST_PART_CHARS) or end == len(line):
             yield line[start:end]
             start = end
         before = own

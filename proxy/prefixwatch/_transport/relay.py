@@ -176,7 +176,7 @@ class Relay:
             headers, arrived = end_to_end(upstream.headers), upstream.content.is_eof()
             tap = None
             if exchange:
-                tap = exchange.reply_began(upstream.status, upstream.headers)
+                tap = exchange.reply_began(upstream.status, upstream.headers, time.time())
                 headers.update(await exchange.headers())
             response = RelayedResponse(upstream, headers, arrived=arrived)
             # A reply of unknown length can end only with its connection in HTTP/1.0.

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from prefixwatch._model.client import Client
+from prefixwatch._model.turn import Framework
 from prefixwatch._text.strings import label
 
 OWN_HEADERS = ("x-prefixwatch-conversation", "x-prefixwatch-agent", "x-prefixwatch-release")
@@ -42,6 +43,11 @@ RELEVANT_HEADERS = frozenset(
 
 # Claude Code answers a 400 by sending ever more degraded requests, and keeps the form that passes. A 403 stops it.
 _FINAL_STATUS = {"claude-cli": 403}
+_FRAMEWORKS: dict[str, Framework] = {
+    "pydantic-ai": "pydantic-ai",
+    "langchain-anthropic": "langchain",
+    "ai": "vercel-ai",
+}
 
 _USER_AGENT = re.compile(r"(?P<name>[^/\s]+(?:/[^\d\s][^/\s]*)?)(?:[/ ]v?(?P<version>\d[^/\s]*))?")
 UNNAMED = "unknown"
@@ -79,6 +85,7 @@ def _read(names: tuple[str, ...], values: tuple[str, ...], agent: str | None, re
         compacted=_COMPACTED in headers,
         long_context="context-1m" in headers.get("anthropic-beta", ""),
         final_status=_FINAL_STATUS.get(name or "", 400),
+        framework=_FRAMEWORKS.get(name or ""),
     )
 
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from prefixwatch._admin.page import bars, diff
 from prefixwatch._admin.queries import leading_causes
-from prefixwatch._cache import advice
+from prefixwatch._cache import advice, fixes
 from prefixwatch._report import totals, wording
 
 
@@ -39,6 +39,7 @@ _templates.filters.update(
 )
 _templates.globals.update(
     advice=advice,
+    fixes=fixes,
     bars=bars,
     wording=wording,
     is_heavy=totals.is_heavy,

@@ -1,0 +1,133 @@
+"""What the first request of a conversation has in common with its agent's recent ones, and what keeps that uncached.
+
+All sizes here are weights. Whether anything was lost is known only from the reply.
+"""
+
+from collections.abc import Sequence, Set
+from itertools import groupby
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from prefixwatch._cache.outline import KEY_BYTES, Outline, Piece, Sampled
+from prefixwatch._cache.profiles import Profile
+from prefixwatch._cache.simulator import lifetime_of
+from prefixwatch._model.prompt import Prompt
+from prefixwatch._model.turn import Waste
+from prefixwatch._text import segments
+from prefixwatch._text.excerpt import agreeing
+
+WORTH_MOVING = 256  # less fixed text than this, such as a closing reminder, may well stand last on purpose
+_SHORTEST_RUN = 48  # a shorter run of common lines is punctuation or boilerplate within the text that varies
+_WITNESSES = 3
+_NEARLY_ALL = 0.9
+_KEYS_THAT_SCATTER = 4
+_LONGEST_WAIT_SECONDS = 600  # a request with no reply after this long was lost with its replica
+
+
+class Sharing(Struct, frozen=True):
+    fixed: float = 0  # the text that all of the like requests have, wherever it stands
+    reusable: float = 0  # what a well-written request could read, if the entry is still there
+    in_front: float = 0  # how much of that this cache could read as it stands
+    pause: float = inf  # since a request last sent that text
+    obstacle: Waste | None = None
+
+
+class _Peer(NamedTuple):
+    """An earlier request that has some text in common with this one."""
+
+    outline: Outline
+    began: float | None
+    held: Set[int]  # the positions of this request's pieces that it has too
+    items: int  # how many items the two prompts begin with alike
+    pieces: int  # the same in pieces, which go on into the first item that differs
+
+
+class Comparison:
+    def __init__(self, prompt: Prompt, profile: Profile, pieces: Sequence[Piece], outline: Outline) -> None:
+        self._prompt, self._profile, self._pieces, self._outline = prompt, profile, pieces, outline
+
+    def sharing(self, sample: Sequence[Sampled]) -> Sharing:
+        now = self._outline.time
+        alive = (one for one in sample if one.began is not None or now - one.outline.time < _LONGEST_WAIT_SECONDS)
+        peers = [peer for one in alive if (peer := self._peer(one)).held]
+        if not peers:
+            return Sharing()
+        nearest = max(peers, key=lambda peer: (peer.pieces, self._is_ready(peer), peer.outline.time))
+        common = self._common_to(peers)
+        fixed = self._weight(self._in_long_runs(common, nearest.pieces))
+        start = self._weight(range(nearest.pieces))
+        if len(peers) < _WITNESSES and fixed < 2 * start:
+            fixed = min(fixed, start)  # two requests may have retrieved the same page by chance
+        in_front = self._readable(nearest)
+        displaced = fixed - start >= WORTH_MOVING
+        whole_items = self._prompt.weight_of(nearest.items)
+        reusable = max(fixed, whole_items if self._prompt.envelope.caches_whole_items else start)
+        senders = [peer for peer in peers if common <= peer.held] if reusable == fixed else [nearest]
+        pause = max(0.0, now - max(peer.outline.time for peer in senders))
+        obstacle = self._what_varies(nearest) if displaced else self._why_unread(nearest, peers, reusable, pause)
+        return Sharing(fixed, reusable, in_front, pause, obstacle)
+
+    def _peer(self, sampled: Sampled) -> _Peer:
+        own, other, pieces = self._outline, sampled.outline, self._pieces
+        keys = set(segments.keys_of(other.keys))
+        whole = {piece.at for piece in pieces if piece.segment is None and piece.key in keys}
+        held = {place for place, piece in enumerate(pieces) if piece.key in keys or piece.at in whole}
+        items = self._prompt.starts[0] + agreeing(own.digests, other.digests) // KEY_BYTES
+        alike = agreeing(own.keys, other.keys) // KEY_BYTES
+        # Keys ignore the order within a schema, so they count only as far as the first item that differs.
+        ends = (place for place, piece in enumerate(pieces[:alike]) if piece.at >= items and piece.segment is None)
+        return _Peer(other, sampled.began, held, items, next(ends, alike))
+
+    def _common_to(self, peers: Sequence[_Peer]) -> Set[int]:
+        """An agent may have several templates, so a few requests are enough if no other shares anything else.
+
+        Requests that share different things with this one have retrieved their pages from one collection.
+        """
+        held = sorted((set(peer.held) for peer in peers), key=self._weight, reverse=True)
+        template = set.intersection(*held[:_WITNESSES])
+        alone = self._weight(template) >= _NEARLY_ALL * self._weight(set.union(*held))
+        return template if alone else set.intersection(*held)
+
+    def _in_long_runs(self, common: Set[int], in_place: int) -> list[int]:
+        runs = [list(run) for held, run in groupby(range(len(self._pieces)), common.__contains__) if held]
+        return [place for run in runs if run[0] < in_place or self._weight(run) >= _SHORTEST_RUN for place in run]
+
+    def _readable(self, peer: _Peer) -> float:
+        """What this cache can read of the start that the two share. One that needs markers needs one in both."""
+        if not self._prompt.envelope.caches_whole_items:
+            return self._weight(range(peer.pieces))
+        last = max(self._outline.breakpoints, default=0)
+        return self._prompt.weight_of(
+            max((end for end in peer.outline.breakpoints if end <= min(peer.items, last)), default=0)
+        )
+
+    def _what_varies(self, nearest: _Peer) -> Waste:
+        tools = [place for place, piece in enumerate(self._pieces) if piece.at < self._prompt.starts[1]]
+        if nearest.pieces < len(tools) and nearest.held >= set(tools):
+            return Waste("tool_order", self._prompt.path(self._pieces[nearest.pieces].at))
+        return Waste("displaced", *self._spot(nearest.pieces))
+
+    def _why_unread(self, nearest: _Peer, peers: Sequence[_Peer], reusable: float, pause: float) -> Waste | None:
+        """For shared text that stands in front."""
+        if self._readable(nearest) < _NEARLY_ALL * reusable and self._prompt.envelope.caches_whole_items:
+            return Waste("unmarked", *self._spot(nearest.pieces - 1))
+        if not self._is_ready(nearest):
+            return Waste("parallel")
+        if pause > (lifetime_of(self._prompt, self._profile) or inf):
+            return Waste("short_lifetime")
+        routes = {peer.outline.routing for peer in peers}
+        return Waste("scattered") if len(routes) >= _KEYS_THAT_SCATTER and self._outline.routing not in routes else None
+
+    def _is_ready(self, peer: _Peer) -> bool:
+        return peer.began is not None and peer.began <= self._outline.time
+
+    def _spot(self, place: int) -> tuple[str, int | None]:
+        piece = self._pieces[max(0, min(place, len(self._pieces) - 1))]
+        text = None if piece.segment is None else self._prompt.text(piece.at)
+        line = segments.line_at(text, segments.start_of(text, piece.segment or 0)) if text else None
+        return self._prompt.path(piece.at), line
+
+    def _weight(self, places: Set[int] | Sequence[int]) -> float:
+        return sum([self._pieces[place].weight for place in places])

@@ -1,0 +1,40 @@
+"""The report for a pull request or a job summary. Users' text stands only in code blocks, where it stays text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from textwrap import indent
+
+from prefixwatch._cli import report
+from prefixwatch._config import SetupError
+from prefixwatch._report.summary import Summary
+
+
+def append_markdown(file: Path, summary: Summary, unchecked: str | None) -> None:
+    """It appends, because every step of a job adds to one summary."""
+    try:
+        with file.open("a", encoding="utf-8", errors="backslashreplace") as out:
+            out.writelines(f"{block}\n\n" for block in _blocks(summary, unchecked))
+    except OSError as error:
+        raise SetupError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _blocks(summary: Summary, unchecked: str | None) -> Iterator[str]:
+    yield "## Prompt cache"
+    yield f"**Could not check:** {unchecked}." if unchecked else f"**{report.conclusion(summary).plain}**"
+    rows = [("", "Input bill", "Waste", "Share"), ("---", "--:", "--:", "--:"), ("This run", *report.money(summary))]
+    if summary.baseline:
+        rows.append(("Baseline", *report.money(summary.baseline.summary)))
+    yield _prose("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    yield _prose(". ".join(report.overview(summary)) + ".")
+    for heading, facts, lines, fix in (*report.problems(summary), *report.comparison(summary)):
+        yield f"### {heading.plain}"
+        if text := "\n".join([facts, *(line.plain for line in lines)]).strip("\n"):
+            yield indent(text, "    ")
+        if fix:
+            yield f"**Fix:** {_prose(fix)}"
+    yield from (f"Note: {note}" for note in report.notes(summary))
+
+
+def _prose(text: str) -> str:
+    """GitHub takes the text between two dollar signs for a formula."""
+    return text.replace("$", "\\$").replace("<", "&lt;")
