@@ -55,7 +55,7 @@ def test_a_trim_that_pays_fails_only_without_the_gate(check, tmp_path):
 
 
 def test_a_broken_limit_fails_the_gate(check, tmp_path):
-    (config := tmp_path / "config.toml").write_text("limits.item_tokens = 4000")
+    (config := tmp_path / "config.toml").write_text("limits.item_max_tokens = 4000")
     file = recorded(tmp_path, lambda agent: agent.read(prose(5000)))
     assert check("--max-waste", "100", "--config", config, file)[0] == 1
 

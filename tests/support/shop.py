@@ -89,7 +89,8 @@ class Shop:
             question, answer = prose(200), prose(50)
             await self.send(self.to_claude(system, *history, block(question, marker), reply=answer))
             history += [block(question), block(answer)]
-            self.wait(pause)
+            if pause:
+                self.wait(pause)
 
 
 def _shared(one, other):
