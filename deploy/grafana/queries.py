@@ -49,7 +49,7 @@ def waste_share(by: str = "", over: str = RANGE) -> str:
 
 
 def waste_share_by_reason() -> str:
-    return f"{rate('waste_total', by='reason')} / on () group_left ({rate('input_bill_total')} > 0)"
+    return f"{rate('waste_total', by='reason')} / on () group_left () ({rate('input_bill_total')} > 0)"
 
 
 def lost_usd(by: str = "") -> str:

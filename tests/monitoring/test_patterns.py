@@ -99,22 +99,26 @@ async def test_dropped_markers_miss_with_a_stable_prefix(site):
 
 
 @pytest.mark.parametrize(
-    ("habit", "openings"),
+    ("habit", "openings", "priced"),
     [
-        ({}, {"shared": 5}),
-        ({"markers": False}, {"unmarked": 5}),
-        ({"greeting": CLOCK}, {"differs": 1, "volatile instructions": 4}),
+        ({}, {"shared": 5}, set()),
+        ({"markers": False}, {"unmarked": 5}, {"unmarked"}),
+        # The second opening is priced before a third shows that the difference is a clock.
+        (
+            {"greeting": CLOCK},
+            {"differs": 1, "volatile instructions": 4},
+            {"displaced", "opening instructions volatile"},
+        ),
     ],
     ids=["healthy", "no markers", "clock"],
 )
-async def test_a_single_shot_app_is_judged_by_its_openings(site, habit, openings):
+async def test_a_single_shot_app_is_judged_by_its_openings(site, habit, openings, priced):
     for _ in range(6):
         await talk(site.agent(), HEALTHY.then("2", **habit))
 
     assert await site.counts("turns_total", "", verdict="new") == {"": 6}
     assert await site.counts(*OPENINGS) == openings
-    priced = await site.counts("lost_usd_total", "reason section cause")
-    assert list(priced) == (["opening instructions volatile"] if "greeting" in habit else [])
+    assert set(await site.counts("lost_usd_total", "reason section cause")) == priced
 
 
 async def test_a_date_that_rolls_over_is_not_a_volatile_opening(site):

@@ -59,7 +59,7 @@ async def test_one_clock_is_one_problem_and_one_click_from_its_diff(page, site):
     await expect(page.locator(".problems h3")).to_have_text([CLOCK, "Reordered tools"])
     clock = page.locator(".problems li").first
     await expect(clock).to_contain_text("helpdesk 2 and 1 other release")
-    await expect(clock).to_contain_text("8 turns")  # six busts, and each release's third opening
+    await expect(clock).to_contain_text("10 turns")  # six busts, and each release's later two openings
     await expect(clock).to_contain_text("Fix Move the clock")
     await page.get_by_role("link", name=CLOCK).click()
     await expect(page.locator(".after")).to_contain_text("The time is 22:01.")
