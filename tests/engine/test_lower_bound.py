@@ -10,6 +10,7 @@ from tests.support.wires import ANTHROPIC, GEMINI, Said
 
 WINDOW = 10_000
 MODELS = [{"match": "*", "window_tokens": WINDOW}]  # as if it were the model's own
+FROM_THE_SANDBOX = {"caller": {"type": "code_execution_20260120"}}
 
 
 @pytest.fixture
@@ -57,6 +58,7 @@ async def test_one_callers_documents_do_not_change_how_anothers_text_is_counted(
         lambda data: {"type": "audio_url", "audio_url": {"url": f"data:audio/wav;base64,{data}"}},
         lambda data: {"type": "document_url", "document_url": f"data:application/pdf;base64,{data}"},
         lambda data: {"type": "hologram", "hologram": {"bytes": data}},
+        lambda data: {"type": "attachment", "content": data},
     ],
 )
 async def test_base64_in_any_part_is_not_counted_as_text(small, part):
@@ -83,6 +85,58 @@ async def test_history_before_a_compaction_block_is_not_counted(small):
     turn = await small.deliver(to_claude(user(prose(3 * WINDOW)), assistant(summary, "Go on."), user("And?")))
     assert turn["status"] == 200
     assert turn["tokens"]["estimated"] < 300
+
+
+async def test_history_before_a_summary_in_the_first_reply_is_not_sure_to_be_counted(small):
+    items = [
+        user(prose(2 * WINDOW)),
+        {"type": "compaction", "encrypted_content": "abc"},
+        assistant("Go on."),
+        user("And?"),
+    ]
+    assert (await small.deliver(exchange(raw.RESPONSES_PATH, {"model": "o3", "input": items})))["status"] == 200
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda text: {"type": "tool_use", "id": "toolu_1", "name": "save", "input": {"rows": text}, **FROM_THE_SANDBOX},
+        lambda text: {"type": "web_fetch_tool_result", "content": {"text": text}, **FROM_THE_SANDBOX},
+        lambda text: {"type": "mcp_tool_listing", "tools": [{"name": "ls", "description": text}]},
+    ],
+)
+async def test_what_the_model_may_never_see_does_not_fill_the_window(small, block):
+    sent = to_claude(user("Sum it."), assistant(block(prose(2 * WINDOW)), "Done."), user("And?"))
+    assert (await small.deliver(sent))["status"] == 200
+
+
+@pytest.mark.parametrize(("name", "status"), [("orders.csv", 200), ("orders.txt", 400)])
+async def test_openai_reads_a_text_file_whole_and_a_spreadsheet_only_in_part(small, name, status):
+    part = {"type": "input_file", "filename": name, "file_data": media.encoded(b"north,open\n" * 20_000)}
+    assert (await small.deliver(exchange(raw.RESPONSES_PATH, {"model": "o3", "input": [user(part)]})))[
+        "status"
+    ] == status
+
+
+@pytest.mark.parametrize(
+    ("more", "headers"),
+    [
+        ({"anthropic_beta": ["context-1m-2025-08-07"]}, {}),
+        ({}, {"x-anthropic-beta": "context-1m-2025-08-07"}),
+        ({"context_management": {"edits": [{"type": "compact_20260112"}]}}, {}),
+        ({"truncate_prompt_tokens": 1000}, {}),
+    ],
+)
+async def test_a_chat_request_can_ask_for_room_too(small, more, headers):
+    body = {"model": raw.CLAUDE, "messages": [user(prose(2 * WINDOW))]} | more
+    assert (await small.deliver(exchange(raw.CHAT_PATH, body, headers=headers)))["status"] == 200
+
+
+@pytest.mark.parametrize(("edit", "status"), [("compact_20260112", 200), ("clear_thinking_20251015", 400)])
+async def test_on_converse_only_an_edit_that_makes_room_lifts_the_limit(small, edit, status):
+    native = {"context_management": {"edits": [{"type": edit}]}}
+    body = {"messages": [user({"text": prose(2 * WINDOW)})], "additionalModelRequestFields": native}
+    assert (await small.deliver(exchange(raw.CONVERSE_PATH, body)))["status"] == status
 
 
 @pytest.mark.parametrize(("caller", "status"), [("code_execution_20260120", 200), ("direct", 400)])
@@ -146,3 +200,19 @@ async def test_what_the_provider_has_counted_of_an_intact_prompt_is_known(small,
     agent.size = lambda: round(1.4 * counted())
     await agent.ask(reply=Said(prose(30)))
     assert rules_of(await agent.ask(prose(1500)))["window"] == "refused"
+
+
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [
+        (lambda: {"content": [{"type": "image", "mimeType": "image/png", "data": media.noise(300_000)}]}, 200),
+        (lambda: {"type": "api", "function_signatures": [prose(20) for _ in range(300)]}, 400),
+        (lambda: [{"type": "row", "id": f"order {number}", "status": "shipped late"} for number in range(1000)], 400),
+        (lambda: {"type": "file", "values": list(range(3000))}, 400),
+    ],
+    ids=["an image", "signatures", "rows", "numbers"],
+)
+async def test_a_result_that_is_plain_data_is_measured_by_what_it_holds(content, status):
+    body = {"model": "house-7b", "messages": [{"role": "tool", "content": content()}]}
+    async with Engine(limits={"tool_result_max_tokens": 2000}) as engine:
+        assert (await engine.deliver(exchange(raw.CHAT_PATH, body)))["status"] == status

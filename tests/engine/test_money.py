@@ -56,6 +56,12 @@ async def test_the_tier_that_served_a_turn_sets_its_price(engine, wanted, served
     assert turn["cost_usd"] == pytest.approx(factor * plain["cost_usd"])
 
 
+async def test_a_loop_that_adds_up_to_a_long_prompt_has_the_price_of_a_short_one(engine):
+    reply = {"output": [{"type": "code_interpreter_call"}], "usage": {"input_tokens": 300_000, "output_tokens": 0}}
+    turn = await asked(engine, raw.RESPONSES_PATH, "gpt-5.4", reply)
+    assert turn["cost_usd"] == pytest.approx(300_000 * 2.5 / MILLION)
+
+
 async def test_a_fast_reply_costs_more(engine):
     replies = [claude_reply(claude_usage(10_000, speed=speed), "Done.") for speed in ("standard", "fast")]
     standard, fast = [await asked(engine, raw.MESSAGES_PATH, "claude-opus-4-8", one, speed="fast") for one in replies]

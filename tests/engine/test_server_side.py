@@ -114,6 +114,9 @@ async def test_a_url_that_is_signed_again_is_volatile_and_its_signature_is_not_s
     [
         (RESPONSES, "gpt-5", {"reasoning": {"effort": "medium"}}, "append"),
         (RESPONSES, "gpt-5.2", {"reasoning": {"effort": "medium"}}, "bust"),
+        (RESPONSES, "gpt-5.5", {"image": {"context_compression": "auto"}}, "append"),
+        (CHAT, "gpt-oss-120b", {"reasoning_effort": "medium"}, "append"),
+        (ANTHROPIC, raw.CLAUDE, {"tool_choice": {"type": "auto", "disable_parallel_tool_use": False}}, "append"),
         (CHAT, "gpt-5.2", {"reasoning_effort": "none"}, "append"),
         (ANTHROPIC, "claude-opus-4-8", {"output_config": {"effort": "high"}}, "append"),
         (ANTHROPIC, "claude-opus-5-5", {"output_config": {"effort": "high"}}, "bust"),
@@ -131,6 +134,17 @@ async def test_stating_a_default_is_no_bust_and_leaving_it_is_one(engine, wire, 
     stated = await agent.ask()
     agent.extra = {}
     assert (stated["verdict"], (await agent.ask())["verdict"]) == (verdict, verdict)
+
+
+@pytest.mark.parametrize(
+    ("setting", "verdict"),
+    [({"toolConfig": {"toolChoice": {"auto": {}}}}, "append"), ({"outputConfig": {"effort": "low"}}, "bust")],
+)
+async def test_converse_has_its_own_names_for_the_settings(engine, setting, verdict):
+    first, *later = [user({"text": prose(2000)}), assistant({"text": prose(40)}), user({"text": "And?"})]
+    await engine.deliver(exchange(raw.CONVERSE_PATH, {"messages": [first]}, {"output": {"message": later[0]}}))
+    turn = await engine.deliver(exchange(raw.CONVERSE_PATH, {"messages": [first, *later]} | setting))
+    assert turn["verdict"] == verdict
 
 
 async def test_turning_citations_on_loses_the_instructions(engine):

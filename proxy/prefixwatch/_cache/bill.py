@@ -34,7 +34,7 @@ def bill_for(order: Order, reply: Reply, price_list: Callable[[str], PriceList],
 
     def rates_of(one: Usage) -> Prices:
         own = _served(order.model, one.model, price_list, strictly=True) if one.model else served
-        return own.at(now, one.prompt_size or one.input or order.size, tier, speed)
+        return own.at(now, one.prompt_size or order.size, tier, speed)
 
     passes = usage.passes or (usage,)
     listed, long_shares = [rates_of(one) for one in passes], [_long(one, order) for one in passes]

@@ -78,6 +78,11 @@ COMMON_DEFAULTS: dict[str, tuple[object, ...]] = {
     "thinking.type": ("disabled",),
     "output_config.effort": ("high",),
 }
+# These state a default too. In the table above they would change the digest of a stored prompt.
+OTHER_SPELLINGS: dict[str, tuple[object, ...]] = {
+    "tool_choice": ({"type": "auto", "disable_parallel_tool_use": False}, {"auto": {}}),
+    "image.context_compression": ("auto",),
+}
 
 _OPENAI = Profile(
     "openai",
@@ -145,6 +150,7 @@ def _effort(default: str) -> dict[str, object]:
 # What a model does with its prompt, whichever cache serves it. Every pattern that is found applies, in this order.
 _HABITS: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"gpt-[5-9]|\bo[134]\b", {"old_reasoning": "dropped", "defaults": _effort("medium")}),
+    (r"gpt-oss", {"defaults": _effort("medium")}),
     (r"gpt-5\.[1-4]\b(?!-codex|-pro)", {"defaults": _effort("none")}),
     (r"gpt-5(\.\d)?-pro", {"defaults": _effort("high")}),
     (r"gpt-(5\.[6-9]|[6-9])", {"old_reasoning": "kept"}),

@@ -28,8 +28,9 @@ Trait = Literal[
     "link",  # media behind a URL
     "restart",  # a summary that the provider wrote, after which it ignores the earlier messages
     "transient",  # a message that the provider stops rendering after a while
+    "deferred",  # definitions of tools that may stay out of the prompt until the model asks for them
     "no_id",  # a call to which the model gave no id
-    "sandbox",  # a call by a program on the provider's side, or its result, which the model never sees
+    "sandbox",  # a call by a program on the provider's side, or its result, which the model does not see
     "hosted",  # a call that the provider ran itself, or its result
 ]
 

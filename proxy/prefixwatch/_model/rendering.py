@@ -29,6 +29,8 @@ def render(
     if restart := restart_of(columns):
         left_out += range(messages_at, restart)
         weight -= MESSAGE_TOKENS * columns.firsts.count(1, messages_at, restart)
+    elif RESTART in columns.marks:
+        doubtful += sum(sizes[messages_at : columns.marks.rfind(RESTART)])
     if old_reasoning != "kept" and REASONING in columns.marks:
         old = columns.marked(REASONING, 0, _after_last_user_input(columns))
         if old_reasoning == "dropped":
@@ -43,7 +45,7 @@ def render(
 
 
 def restart_of(columns: Columns) -> int:
-    """With no reply before it, a summary follows only what its provider chose to keep, which is rendered."""
+    """With no reply before it, a summary may follow only what its provider chose to keep, which is rendered."""
     at = columns.marks.rfind(RESTART)
     return at if at > 0 and 1 in columns.mask(CALL + MODEL)[: at + 1] else 0
 

@@ -27,6 +27,7 @@ _OWN_SESSION = "x-opencode-session-id"  # the id by which sub-agents name this o
 _SUB_AGENT = ("x-claude-code-agent-id", "x-codex-parent-thread-id", *_PARENT_SESSION)
 _AFFINITY = ("x-grok-conv-id", "x-session-affinity", "x-session-id")
 _WINDOW = "x-codex-window-id"  # changes at each compaction
+_BETAS = ("anthropic-beta", "x-anthropic-beta")  # the second is OpenRouter's
 _COMPACTED = "x-claude-code-context-compacted"
 _COMPACTING = {
     "x-claude-code-request-class": re.compile("compaction"),
@@ -38,7 +39,7 @@ _COMPACTING = {
 # Every header that bears on a verdict. A recording keeps these and no others, so it cannot hold a credential.
 RELEVANT_HEADERS = frozenset(
     {*OWN_HEADERS, *_SESSION, *_THREAD, *_SUB_AGENT, *_AFFINITY, *_COMPACTING, _WINDOW, _COMPACTED}
-    | {"user-agent", "anthropic-beta", "anthropic-version"}
+    | {"user-agent", *_BETAS, "anthropic-version"}
 )
 
 # Claude Code answers a 400 by sending ever more degraded requests, and keeps the form that passes. A 403 stops it.
@@ -83,7 +84,7 @@ def _read(names: tuple[str, ...], values: tuple[str, ...], agent: str | None, re
         window_id=headers.get(_WINDOW, ""),
         compacting=any(pattern.search(headers[name]) for name, pattern in _COMPACTING.items() if name in headers),
         compacted=_COMPACTED in headers,
-        long_context="context-1m" in headers.get("anthropic-beta", ""),
+        long_context=any("context-1m" in headers.get(name, "") for name in _BETAS),
         final_status=_FINAL_STATUS.get(name or "", 400),
         framework=_FRAMEWORKS.get(name or ""),
     )

@@ -112,7 +112,7 @@ def _footprint(item: Item) -> int:
 
 def _doubtful_share(block: Block) -> float:
     """How much smaller than its o200k count a text can be to a provider."""
-    if block.trait == "transient":
+    if block.trait in ("transient", "deferred") or (block.trait == "sandbox" and block.kind != "result"):
         return 1
     if block.kind == "tool":
         return _DOUBT_IN_SCHEMAS

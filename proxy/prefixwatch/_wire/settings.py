@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prefixwatch._cache.profiles import COMMON_DEFAULTS, Profile
+from prefixwatch._cache.profiles import COMMON_DEFAULTS, OTHER_SPELLINGS, Profile
 from prefixwatch._model.items import STATED, Block
 from prefixwatch._wire.body import Body
 from prefixwatch._wire.values import compact
@@ -11,7 +11,8 @@ from prefixwatch._wire.values import compact
 def fields_of(body: Body, profile: Profile) -> Iterator[str]:
     """The top-level fields that hold them."""
     for name in (*profile.settings, *profile.optional_settings):
-        yield body.dialect.setting_fields.get(name, name).partition(".")[0]
+        for field in body.dialect.setting_fields.get(name, (name,)):
+            yield field.partition(".")[0]
 
 
 def settings_of(body: Body, profile: Profile) -> list[Block]:
@@ -22,10 +23,10 @@ def settings_of(body: Body, profile: Profile) -> list[Block]:
     """
     fixed, further = [Block("setting", "system", compact(body.envelope.model), "/model", "model", trait="chosen")], []
     for name in (*profile.settings, *profile.optional_settings):
-        field = body.dialect.setting_fields.get(name, name)
-        value, pointer = body.fields.get(field), "/" + field.replace(".", "/")
+        value, pointer = _value_of(body, name)
         common = value is None or value in COMMON_DEFAULTS.get(name, ())
         default = value is None or value == profile.defaults[name] if name in profile.defaults else common
+        default = default or value in OTHER_SPELLINGS.get(name, ())
         if name in profile.settings:
             text = "(default)" if common else compact(value)
             fixed.append(
@@ -36,6 +37,14 @@ def settings_of(body: Body, profile: Profile) -> list[Block]:
         elif not default:
             further.append(Block("setting", "system", compact(value), pointer, name, trait="optional"))
     return fixed + further
+
+
+def _value_of(body: Body, name: str) -> tuple[object, str]:
+    """A setting's value, and the pointer to it."""
+    for field in body.dialect.setting_fields.get(name, (name,)):
+        if (value := body.fields.get(field)) is not None:
+            break
+    return value, "/" + field.replace(".", "/")
 
 
 def citations_setting(pointer: str) -> Block:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from prefixwatch._model.items import Block, Role
+from prefixwatch._model.items import Block, Role, Trait
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.rendering import OldReasoning
 from prefixwatch._model.reply import Overflow, Reply, Usage
@@ -16,13 +16,12 @@ from prefixwatch._wire.dialects.base import (
     Fields,
     ReplyParser,
     Source,
-    asks_for_long_context,
     breakpoint_of,
     marked,
     tool_result,
 )
 from prefixwatch._wire.dialects.media import ANTHROPIC
-from prefixwatch._wire.dialects.parts import measured, media_block
+from prefixwatch._wire.dialects.parts import data_block, measured, media_block
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string, total_of
 
 _ROLES: dict[str, Role] = {"assistant": "model", "system": "system"}
@@ -66,7 +65,7 @@ def _content(content: object, role: Role, pointer: str) -> list[Block]:
     if isinstance(content, dict) and "type" in content:
         return [_block(content, role, pointer)]
     if not (isinstance(content, list) and all(isinstance(one, dict) for one in content)):
-        return [] if content is None else [Block("text", role, compact(content), pointer)]
+        return [] if content is None else [data_block(role, pointer, content, ANTHROPIC)]
     blocks = [marked(_block(block, role, f"{pointer}/{at}"), block) for at, block in enumerate(content)]
     return [block for block in blocks if block.kind != "text" or block.text or block.breakpoint]
 
@@ -78,10 +77,7 @@ def _block(block: Json, role: Role, pointer: str) -> Block:
             return Block("text", role, string(block.get("text")), f"{pointer}/text")
         case "tool_use":
             name, call_id = string(block.get("name")), string(block.get("id"))
-            call = Block("call", role, compact(block.get("input")), pointer, name, call_id)
-            return (
-                call if obj(block.get("caller")).get("type", "direct") == "direct" else replace(call, trait="sandbox")
-            )
+            return Block("call", role, compact(block.get("input")), pointer, name, call_id, trait=_trait(block))
         case "thinking" | "redacted_thinking":
             signature = string(block.get("signature") or block.get("data"))
             return Block(
@@ -100,7 +96,13 @@ def _block(block: Json, role: Role, pointer: str) -> Block:
     rendered = compact(envelope(block, without=("cache_control",)))
     unreadable = '"encrypted_' in rendered or '"base64"' in rendered  # so it would make no excerpt
     other = Block("other", role, "" if unreadable else rendered, pointer, opaque=rendered if unreadable else "")
-    return measured(other, block, ANTHROPIC)
+    return measured(replace(other, trait=_trait(block)), block, ANTHROPIC)
+
+
+def _trait(block: Json) -> Trait:
+    if obj(block.get("caller")).get("type", "direct") != "direct":
+        return "sandbox"
+    return "deferred" if block.get("type") == "mcp_tool_listing" else ""
 
 
 def _attachment(block: Json, role: Role, pointer: str) -> Block:
@@ -223,22 +225,19 @@ class Anthropic(Dialect):
         model = string(fields.get("model"))
         if not model and (in_path := self.endpoint.search(path)):
             model = in_path[1] or ""
-        edits = {string(edit.get("type")): edit for _, edit in objects(fields.get("context_management.edits"))}
         thread = obj(fields.get("thread"))
         previous = string(thread.get("previous_message_id"))
-        return Envelope(
+        return replace(
+            context_options(fields),
             model=model,
             previous=previous,
             previous_path="/thread/previous_message_id",
             inherits_head=True,
             hidden=thread.get("type") == "continue" and not previous,
             stored=bool(thread),
-            makes_room=any(edit.startswith(("compact", "clear_tool_uses")) for edit in edits),
-            long_context=asks_for_long_context(fields.get("anthropic_beta") or fields.get("betas")),
             compacting=fields.get("compaction.type") == "summarize",
             breakpoint=breakpoint_of({"cache_control": fields.get("cache_control")}),
             speed=string(fields.get("speed")),
-            old_reasoning=_old_reasoning(edits),
         )
 
     def parser(self) -> ReplyParser:
@@ -251,6 +250,17 @@ class Anthropic(Dialect):
 
     def result_content(self, message: Json, pointer: str) -> str:
         return f"{pointer}/content"
+
+
+def context_options(fields: Fields, inside: str = "") -> Envelope:
+    """Anthropic's parameters for the window, which other dialects pass on, some of them `inside` a field."""
+    edits = {string(edit.get("type")): edit for _, edit in objects(fields.get(f"{inside}context_management.edits"))}
+    return Envelope(
+        model="",
+        makes_room=any(edit.startswith(("compact", "clear_tool_uses")) for edit in edits),
+        long_context="context-1m" in str(fields.get(f"{inside}anthropic_beta") or fields.get(f"{inside}betas")),
+        old_reasoning=_old_reasoning(edits),
+    )
 
 
 def _old_reasoning(edits: dict[str, Json]) -> OldReasoning | None:

@@ -94,7 +94,8 @@ class Dialect(ABC):
     profile: ClassVar[ProfileName]  # for a model that no table knows
     sources: ClassVar[tuple[Source, ...]]  # the messages come last
     rates: ClassVar[Rates]
-    setting_fields: ClassVar[Mapping[str, str]] = {}  # where it keeps a setting that profiles know by another name
+    # Where it may keep a setting that profiles know by another name.
+    setting_fields: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     @abstractmethod
     def envelope(self, fields: Fields, path: str) -> Envelope: ...
@@ -136,11 +137,6 @@ def breakpoint_of(block: Mapping[str, Any]) -> int:
     """The lifetime that a block's cache marker asks for: 1 for the provider's default, 0 without a marker."""
     marker = block.get("cache_control") or block.get("prompt_cache_breakpoint")
     return _LIFETIMES.get(string(obj(marker).get("ttl")), 1) if marker else 0
-
-
-def asks_for_long_context(betas: object) -> bool:
-    """Of Anthropic's betas, as a list or as one text."""
-    return betas is not None and "context-1m" in str(betas)
 
 
 def marked(block: Block, source: Mapping[str, Any]) -> Block:

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from prefixwatch._model.items import Block, Role
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Overflow, Reply, Usage
-from prefixwatch._wire.dialects.anthropic import Anthropic
+from prefixwatch._wire.dialects.anthropic import Anthropic, context_options
 from prefixwatch._wire.dialects.base import (
     Dialect,
     Fields,
     ReplyParser,
     Source,
-    asks_for_long_context,
     breakpoint_of,
     tool_result,
 )
@@ -184,18 +183,19 @@ class Converse(_Bedrock):
     )
     rates = BEDROCK
     setting_fields = {  # noqa: RUF012
-        "tool_choice": "toolConfig.toolChoice",
-        "output_config.format": "outputConfig.textFormat",
-        **{name: f"{_NATIVE}.{name}" for name in ("thinking.type", "thinking.budget_tokens", "output_config.effort")},
+        "tool_choice": ("toolConfig.toolChoice",),
+        "output_config.format": ("outputConfig.textFormat",),
+        "output_config.effort": ("outputConfig.effort", f"{_NATIVE}.output_config.effort"),
+        "thinking.type": (f"{_NATIVE}.thinking.type",),
+        "thinking.budget_tokens": (f"{_NATIVE}.thinking.budget_tokens",),
     }
 
     def envelope(self, fields: Fields, path: str) -> Envelope:
         in_path = self.endpoint.search(path)
-        return Envelope(
+        return replace(
+            context_options(fields, inside=f"{_NATIVE}."),
             model=in_path[1] if in_path else "",
             hidden="promptVariables" in fields.raw,  # the prompt is a template that the provider keeps
-            makes_room=bool(fields.get(f"{_NATIVE}.context_management")),
-            long_context=asks_for_long_context(fields.get(f"{_NATIVE}.anthropic_beta")),
             tier=string(fields.get("serviceTier.type")),
         )
 

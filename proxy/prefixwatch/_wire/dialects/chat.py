@@ -10,6 +10,7 @@ from prefixwatch._model.items import Block
 from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects import openai
+from prefixwatch._wire.dialects.anthropic import context_options
 from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, marked, text_of_blocks, tool_result
 from prefixwatch._wire.dialects.media import OPENAI
 from prefixwatch._wire.values import Json, compact, count, obj, objects, string
@@ -146,7 +147,10 @@ class Chat(Dialect):
         if not found.model and (deployment := _AZURE_DEPLOYMENT.search(path)):
             found = replace(found, model=deployment[1])
         shortening = compact([fields.get("transforms"), fields.get("plugins")])  # OpenRouter
-        return replace(found, makes_room="middle-out" in shortening or "context-compression" in shortening)
+        passed_on = context_options(fields)  # by a gateway to Anthropic
+        makes_room = passed_on.makes_room or "middle-out" in shortening or "context-compression" in shortening
+        cuts = bool(fields.get("truncate_prompt_tokens"))  # vLLM
+        return replace(found, makes_room=makes_room or cuts, long_context=passed_on.long_context)
 
     def parser(self) -> ReplyParser:
         return _Parser()

@@ -13,7 +13,7 @@ from prefixwatch._model.reply import Overflow, Reply, Usage
 from prefixwatch._wire.dialects.base import Dialect, Fields, ReplyParser, Source, tool_result
 from prefixwatch._wire.dialects.gemini import google_error
 from prefixwatch._wire.dialects.media import GEMINI, standard_base64
-from prefixwatch._wire.dialects.parts import media_block, unknown_block
+from prefixwatch._wire.dialects.parts import data_block, media_block, unknown_block
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
 
 _ROLES: dict[str, Role] = {"user_input": "user", "model_output": "model", "system_input": "system"}
@@ -49,7 +49,9 @@ def _content(value: object, role: Role, pointer: str) -> list[Block]:
     elif isinstance(value, list) and all("type" in obj(one) for one in value):
         blocks = [_part(part, role, f"{pointer}/{at}") for at, part in enumerate(value)]
     else:
-        blocks = [Block("text", role, "" if value is None else string(value) or compact(value), pointer)]
+        blocks = [
+            Block("text", role, value, pointer) if isinstance(value, str) else data_block(role, pointer, value, GEMINI)
+        ]
     return [block for block in blocks if block.kind != "text" or block.text] if value else []
 
 

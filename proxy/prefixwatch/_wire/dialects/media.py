@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from binascii import a2b_base64
 from math import ceil
 
@@ -16,6 +17,7 @@ _HEADER_CHARS = 131_072  # of base64: enough to reach an image's size behind its
 _AUDIO_BYTES_A_SECOND = 32_000  # 16 kHz, 16 bits, one channel; compressed audio is underestimated
 _DENSEST_AUDIO = 18  # 96 kHz, 24 bits and two channels take this many times as many bytes
 _MOST_PAGES = 100_000
+_SHEET = re.compile("csv|tsv|tab-separated")
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 
@@ -29,6 +31,12 @@ class Rates(Struct, frozen=True):
     patch_pixels: int = 0  # 0 where the size makes no difference
     patch_tokens: float = 1.0
     large_image: int = 0  # the most that one takes on the models that read a higher resolution
+    sheet_rows: int | None = None  # how many rows of a spreadsheet the model is given
+
+    def text_of(self, sort: str, data: str) -> str:
+        """What the model reads of a text file."""
+        text = decoded(data).decode(errors="replace")
+        return "".join(text.splitlines(keepends=True)[: self.sheet_rows]) if _SHEET.search(sort) else text
 
     def of(self, sort: str, data: str) -> Media:
         """`sort` is a media type or its first word, and may be empty. `data` is base64, or empty for a reference."""
@@ -80,7 +88,9 @@ def _pages(pdf: bytes) -> int:
         return 0
 
 
-OPENAI = Rates(1844, 765, 255, page=1500, least_page=85, audio_second=10, patch_pixels=32, patch_tokens=1.2)
+OPENAI = Rates(
+    1844, 765, 255, page=1500, least_page=85, audio_second=10, patch_pixels=32, patch_tokens=1.2, sheet_rows=1000
+)
 ANTHROPIC = Rates(1568, 1200, 1400, page=1500, least_page=250, patch_pixels=28, large_image=4784)
 BEDROCK = Rates(1568, 1200, 255, page=1500, least_page=0, patch_pixels=28, large_image=4784)  # it may extract the text
 GEMINI = Rates(1120, 1120, 64, page=560, least_page=250)

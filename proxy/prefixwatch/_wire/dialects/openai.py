@@ -10,7 +10,7 @@ from prefixwatch._model.prompt import Envelope
 from prefixwatch._model.reply import Usage
 from prefixwatch._wire.dialects.base import Fields, breakpoint_of, marked
 from prefixwatch._wire.dialects.media import OPENAI
-from prefixwatch._wire.dialects.parts import measured, media_block, unknown_block
+from prefixwatch._wire.dialects.parts import data_block, measured, media_block, unknown_block
 from prefixwatch._wire.values import Json, compact, count, envelope, obj, objects, string
 
 ROLES: dict[str, Role] = {"assistant": "model", "system": "system", "developer": "system"}
@@ -53,7 +53,7 @@ def content(value: object, role: Role, pointer: str) -> list[Block]:
     if isinstance(value, dict) and "type" in value:
         return [_part(value, role, pointer)]
     if not (isinstance(value, list) and all(isinstance(one, dict) for one in value)):
-        return [] if value is None else [Block("text", role, compact(value), pointer)]
+        return [] if value is None else [data_block(role, pointer, value, OPENAI)]
     blocks = [marked(_part(part, role, f"{pointer}/{at}"), part) for at, part in enumerate(value)]
     return [block for block in blocks if block.kind != "text" or block.countable]
 

@@ -7,17 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from prefixwatch._model.items import Block, Media, Role
-from prefixwatch._wire.dialects.media import Rates, decoded
+from prefixwatch._wire.dialects.media import Rates
 from prefixwatch._wire.values import Json, compact, string
 
 _SORT = re.compile(r"(?:^|_)(image|screenshot|audio|video|document|pdf|file)(?:_url|_?data)?$", re.I)
 _MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType")
 _TEXT_TYPES = re.compile(r"text|application/(?:\w+\+)?(?:json|xml|yaml|javascript)|(?:txt|md|csv|html)$")
-_LABELS = {"type", "id", "call_id", "tool_use_id", "status", "format", "detail", *_MEDIA_TYPE_KEYS}
+_LABELS = {"type", "call_id", "tool_use_id", "format", "detail", *_MEDIA_TYPE_KEYS}
 _OPAQUE = re.compile("encrypted|signature|fingerprint", re.I)
 _REFERENCE = re.compile(r"(?:url|uri|file_?id)$", re.I)
 _DATA = re.compile(r"(?:data|bytes|blob|base64|b64_json)$", re.I)
-_PROSE = {"text", "content", "output", "result", "stdout", "stderr", "logs", "input", "arguments", "code", "diff"}
+_OUTPUT = {"output", "result", "stdout", "stderr", "logs", "input", "arguments", "code", "diff"}  # even base64 is text
+_PROSE = {"text", "content", *_OUTPUT}
 _DATA_URL = re.compile(r"data:([^,;\s]{0,100})[^,\s]{0,100};base64,")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+(?:\r?\n|\Z)?)*+[\w+/-]*+={0,2}\s?", re.ASCII)
 _LONG_CHARS = 256  # a shorter string is no file, and a longer one no label
@@ -34,6 +35,13 @@ def measured(block: Block, part: object, rates: Rates, sort: str = "") -> Block:
 def unknown_block(role: Role, pointer: str, part: Json, rates: Rates) -> Block:
     """A part that has no handling of its own. It is compared as a whole."""
     return measured(Block("other", role, compact(part), pointer), part, rates)
+
+
+def data_block(role: Role, pointer: str, value: object, rates: Rates) -> Block:
+    """Any JSON in the place of a list of parts. It is rendered as JSON, unless it holds media."""
+    block = Block("text", role, compact(value), pointer)
+    with_media = measured(block, value, rates)
+    return with_media if with_media.media.tokens else block
 
 
 def media_block(role: Role, pointer: str, source: str, part: Json, rates: Rates, sort: str = "") -> Block:
@@ -63,13 +71,13 @@ def _contents(value: Any, key: str, sort: str, rates: Rates) -> Iterator[str | M
             if name != "cache_control":
                 for found in _contents(inner, name, sort, rates):
                     yield _LOW_DETAIL if low_detail and isinstance(found, Media) else found
-    elif isinstance(value, int | float) and not sort:
+    elif isinstance(value, int | float) and not (sort and _DATA.search(key)):
         yield str(value)
 
 
 def _string(value: str, key: str, sort: str, rates: Rates) -> str | Media:
     long = len(value) > _LONG_CHARS
-    if _OPAQUE.search(key) or (key in _LABELS and not long):
+    if (_OPAQUE.search(key) and " " not in value) or (key in _LABELS and not long):
         return ""
     if key == "text":
         return value
@@ -77,19 +85,20 @@ def _string(value: str, key: str, sort: str, rates: Rates) -> str | Media:
         sort, data = url[1] or sort, value[url.end() :]
     elif sort and _REFERENCE.search(key) and " " not in value[_LONG_CHARS:]:
         return rates.of(sort, "")
-    elif (long or (sort and _DATA.search(key))) and (sort or key not in _PROSE) and _BASE64.fullmatch(value):
+    elif (long or (sort and _DATA.search(key))) and (sort or key not in _OUTPUT) and _BASE64.fullmatch(value):
         data = value
     else:
         return value
-    return decoded(data).decode(errors="replace") if _TEXT_TYPES.match(sort) else rates.of(sort, data)
+    return rates.text_of(sort, data) if _TEXT_TYPES.match(sort) else rates.of(sort, data)
 
 
 def _sort_of(part: Json, key: str) -> str:
     """The media type that a part declares, or else the kind of media that it is named for."""
     if declared := next(filter(None, (string(part.get(name)) for name in _MEDIA_TYPE_KEYS)), ""):
         return declared
-    if _TEXT_TYPES.match(string(part.get("format"))) and key == "document":
-        return "text"
+    ending = string(part.get("format") if key == "document" else part.get("filename")).rpartition(".")[2]
+    if _TEXT_TYPES.match(ending):
+        return f"text/{ending}"
     names = (string(part.get("type"))[:_LONG_CHARS], string(part.get("file_type"))[:_LONG_CHARS], key[:_LONG_CHARS])
     named = next(filter(None, map(_SORT.search, names)), None)
     return named[1].lower().replace("screenshot", "image") if named else ""
