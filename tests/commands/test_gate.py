@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.agent import Agent, prose
 from tests.support.delivery import Tape
-from tests.support.shop import Shop
+from tests.support.shop import Shop, block, lines
 from tests.support.wires import CHAT
 
 
@@ -35,6 +35,17 @@ def test_dropped_markers_fail_the_gate_and_are_never_clean(check, conversation):
 def test_with_a_baseline_only_the_rise_counts(check, conversation):
     bad = conversation(None)
     assert (check("--max-waste", "5%", bad)[0], check("--max-waste", "0", "--baseline", bad, bad)[0]) == (1, 0)
+
+
+def test_writes_that_may_yet_be_read_are_neither_waste_nor_clean(check, tmp_path):
+    async def summarise(shop):
+        for _ in range(10):
+            await shop.send(shop.to_claude([], block(lines(2000), "5m")))
+
+    asyncio.run(summarise(Shop(tape := Tape())))
+    code, out, _ = check("--max-waste", "0", tape.save(tmp_path / "turns.jsonl"))
+    assert code == 0
+    assert out.endswith("Passed, but 10 single requests paid for cache writes that may never be read.\n")
 
 
 def recorded(tmp_path, script):

@@ -33,6 +33,15 @@ async def test_two_transcripts_under_one_template_stay_apart(engine):
     assert [turn["verdict"] for turn in shop.turns] == ["new", "append", "append"] * 2
 
 
+async def test_a_history_ahead_of_a_changing_state_is_followed_from_its_third_turn(engine):
+    shop, rules, steps = Shop(engine), lines(1500), f"Task: {prose(30)}\n"
+    for _ in range(6):
+        thought = prose(30)
+        await shop.send(shop.to_gpt(rules, f"<history>\n{steps}</history>\nThe page: {prose(50)}", reply=thought))
+        steps += f"{thought}\n"
+    assert len({turn["conversation"] for turn in shop.turns[1:]}) == 1
+
+
 async def test_only_the_new_end_of_a_transcript_is_counted(engine, monkeypatch):
     counted, count = [], measure.count_tokens
     monkeypatch.setattr(measure, "count_tokens", lambda text: counted.append(count(text)) or counted[-1])

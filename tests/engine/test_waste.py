@@ -80,6 +80,10 @@ async def a_cold_fan_out(shop, mended):
     requests = [shop.to_claude(system, block(prose(20)), cold=not mended) for _ in range(8)]
     if mended:
         await shop.send(requests.pop(0))
+    await at_once(shop, requests)
+
+
+async def at_once(shop, requests):
     begun = [await shop.via.begin(one) for one in requests]
     shop.wait(5)
     shop.turns += [await shop.via.end(*pair) for pair in zip(begun, requests, strict=True)]
@@ -123,6 +127,13 @@ async def test_pages_that_are_retrieved_more_than_once_are_not_fixed_text(engine
     shop, rules, pages = Shop(engine), lines(2000), [lines(500) for _ in range(12)]
     for _ in range(30):
         await shop.send(shop.to_gpt(rules + "".join(chance.sample(pages, 3)), prose(20)))
+    assert shop.lost < 0.02 * shop.bill
+
+
+async def test_a_first_page_that_requests_share_by_chance_needs_no_marker(engine):
+    shop, system, pages = Shop(engine), [block(lines(6000), "5m")], [lines(400) for _ in range(8)]
+    for _ in range(40):
+        await shop.send(shop.to_claude(system, block("".join(chance.sample(pages, 3)) + prose(20))))
     assert shop.lost < 0.02 * shop.bill
 
 
@@ -209,3 +220,51 @@ async def test_a_rare_large_trim_is_no_waste(engine):
     turn = await agent.ask(read=2560)
     assert (turn["verdict"], turn["notes"], turn["lost_usd"]) == ("bust", ["trim_pays"], 0)
     assert turn["fix"].startswith("Nothing")
+
+
+async def test_a_fan_out_wastes_again_each_time_that_its_prefix_has_expired(engine):
+    shop, system = Shop(engine), [block(lines(3000), "5m")]
+    for _ in range(3):
+        await at_once(shop, [shop.to_claude(system, block(prose(20)), cold=True) for _ in range(4)])
+        shop.wait(7200)
+    assert [bool(turn["waste"]) and turn["waste"]["kind"] for turn in shop.turns[-3:]] == ["parallel"] * 3
+
+
+async def test_a_name_on_top_is_waste_though_its_user_was_here_long_ago(engine):
+    shop, rules, names = Shop(engine), lines(3000), [f"You help {prose(6)}.\n" for _ in range(6)]
+    for name in names * 2:
+        await shop.send(shop.to_claude([block(name + rules, "5m")], block(prose(20))))
+        shop.wait(60)
+    assert shop.kinds == {"displaced"}
+    assert fixes.NONE_BEHIND not in shop.turns[-1]["fix"]  # a chat would need the marker on its newest message
+
+
+async def test_a_text_with_more_lines_than_are_compared_is_priced_whole(engine):
+    shop, table = Shop(engine), "".join(f"{number},north,{number * 7}\n" for number in range(5000))
+    for _ in range(5):
+        turn = await shop.send(shop.to_gpt(lines(300) + table, prose(20)))
+    assert turn["tokens"]["lost"] == pytest.approx(turn["tokens"]["input"] - 330, rel=0.05)
+
+
+async def test_first_turns_do_not_show_that_an_hour_is_needless(engine):
+    shop, system = Shop(engine), [block(lines(2000), "1h")]
+    for _ in range(20):
+        await shop.send(shop.to_claude(system, block(prose(200), "1h")))
+    assert shop.lost == 0
+
+
+async def test_a_clock_between_long_pauses_needs_the_longer_lifetime_too(engine):
+    shop, rules, history = Shop(engine), lines(3000), []
+    for minute in range(6):
+        question, answer, system = prose(200), prose(50), [block(f"It is 09:0{minute}.\n{rules}")]
+        turn = await shop.send(shop.to_claude(system, *history, block(question, "5m"), reply=answer))
+        history += [block(question), block(answer)]
+        shop.wait(900)
+    assert turn["fix"] == f"{turn['changes'][0]['fix']} {fixes.LONGER_LIFETIME}"
+
+
+async def test_shared_text_behind_four_markers_gets_one_of_them(engine):
+    shop, system = Shop(engine), [*[block(lines(400), "5m") for _ in range(4)], block(lines(2000))]
+    for _ in range(5):
+        turn = await shop.send(shop.to_claude(system, block(prose(20))))
+    assert turn["fix"].endswith(fixes.NO_FIFTH.format(place="/system/2"))

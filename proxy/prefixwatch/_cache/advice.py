@@ -46,22 +46,26 @@ def _for_changes(turn: Turn) -> str:
     steps = list(dict.fromkeys(fix_for(change, turn.cache_profile) for change in turn.diagnosed))
     if lacks_markers(turn):
         steps.insert(0, _to_follow(turn, turn.plan or Plan("fixed" if turn.volatile_opening else "all")))
-    return _together(steps)
+        return _together(steps)
+    return _joined(_together(steps), _longer_lifetime(turn, turn.plan) if turn.plan and turn.plan.long else None)
 
 
 def _for_waste(turn: Turn, waste: Waste) -> str:
     fix = fixes.WASTE_FIXES[waste.kind].format(place=place(waste.path, waste.line))
-    plan = turn.plan or Plan("fixed")
+    plan, no_fifth = turn.plan or Plan("fixed"), turn.marker and fixes.NO_FIFTH.format(place=turn.marker)
     match waste.kind:
         case "displaced" if turn.plan:  # only a cache that needs markers has one
-            return _together([fix, _to_follow(turn, Plan("fixed", plan.long))])
+            # A framework's switch would replace the markers that the application has.
+            marker = _joined(fixes.MARKER_FIXES["fixed"], no_fifth, plan.long and fixes.LONGER_LIFETIME)
+            return _together([fix, _joined(marker, lacks_markers(turn) and _switch(turn, Plan("fixed", plan.long)))])
         case "tool_order" if lacks_markers(turn):
             return _together([_to_follow(turn, plan), fix])
         case "unmarked":
-            return _joined(fix, plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
+            return _joined(fix, no_fifth, plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
         case "unread_writes":
             explicit = turn.cache_profile == "openai-breakpoints"
-            return _joined(fix, explicit and fixes.EXPLICIT_MODE, _to_follow(turn, plan))
+            none_behind = plan.marks == "fixed" and fixes.NONE_BEHIND
+            return _joined(fix, explicit and fixes.EXPLICIT_MODE, _to_follow(turn, plan, none_behind))
         case "short_lifetime" | "needless_lifetime":
             return _joined(fix, _switch(turn, plan))
     return fix
@@ -82,12 +86,16 @@ def _for_miss(turn: Turn) -> str | None:
         markers = _to_follow(turn, plan or Plan("all"))
         return _together([fixes.OWN_BLOCKS, markers]) if "transcript" in turn.notes else markers
     if reason == "expired" and plan:
-        return _joined(fixes.LONGER_LIFETIME, _switch(turn, plan)) if plan.long else fixes.NO_LONGER_LIFETIME
+        return _longer_lifetime(turn, plan) if plan.long else fixes.NO_LONGER_LIFETIME
     return fixes.REASON_FIXES[reason]
 
 
-def _to_follow(turn: Turn, plan: Plan) -> str:
-    return _joined(fixes.MARKER_FIXES[plan.marks], plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
+def _longer_lifetime(turn: Turn, plan: Plan) -> str:
+    return _joined(fixes.LONGER_LIFETIME, _switch(turn, plan))
+
+
+def _to_follow(turn: Turn, plan: Plan, further: str | bool = False) -> str:
+    return _joined(fixes.MARKER_FIXES[plan.marks], further, plan.long and fixes.LONGER_LIFETIME, _switch(turn, plan))
 
 
 def _switch(turn: Turn, plan: Plan) -> str | None:

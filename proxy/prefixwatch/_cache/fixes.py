@@ -62,14 +62,16 @@ WASTE_FIXES: dict[WasteKind, str] = {
 # How to follow the plan that is cheapest for the agent's traffic.
 MARKER_FIXES = {
     "all": REASON_FIXES["no_breakpoint"],
-    "fixed": "Put a cache marker at the end of the text that stays the same, and none behind it.",
+    "fixed": "Put a cache marker at the end of the text that stays the same.",
     "none": "Send no cache markers.",
 }
+NONE_BEHIND = "Remove any marker behind that one."
 EXPLICIT_MODE = 'Set prompt_cache_options.mode to "explicit", so that the provider adds no marker of its own.'
 LONGER_LIFETIME = "Ask for the longer cache lifetime, which costs less for the pauses seen."
 NO_LONGER_LIFETIME = "Nothing: for the pauses seen, a longer cache lifetime would not save money."
 NO_MARKERS = "Nothing: for the pauses seen, what a marker wrote would expire before it was read."
 MOVE_MARKER = "Move the cache marker at {place} to {to}: the provider rejects a fifth."
+NO_FIFTH = "The provider rejects a fifth marker, so move the one at {place}."
 PASSING_MARKER = "Move the cache marker at {place} back to the last message that the next turn sends again."
 OWN_BLOCKS = "Send each step of the transcript as a block or a message of its own: this cache reads only whole blocks."
 TOGETHER = "These fixes pay only together."

@@ -11,7 +11,7 @@ _MOST_MARKERS = 4
 def marker_to_move(match: Match, profile: Profile, shared: Shared, step: Step) -> str | None:
     prompt = match.query.prompt
     ends = [end for end, _ in prompt.breakpoints if end] if profile.breakpoints != "none" else []
-    if step.obstacle in ("no_breakpoint", "lookback") and len(ends) >= _MOST_MARKERS:
+    if (match.parent is None or step.obstacle in ("no_breakpoint", "lookback")) and len(ends) >= _MOST_MARKERS:
         return _path(prompt, ends[-2])  # the first covers the head, and the last covers the most
     falls_back = shared.tokens - step.read > tolerance(profile, shared.tokens)
     if ends and match.verdict == "bust" and falls_back and _marked_a_passing_end(match, shared):

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from prefixwatch._model.prompt import Prompt
 from prefixwatch._text import segments
 
 KEY_BYTES = 4
-_ITEMS, _SEGMENTS = 256, 2048  # a longer text is compared at its two ends, and as a whole
+_ITEMS, _SEGMENTS = 256, 2048
 
 
 class Outline(Struct, frozen=True, array_like=True):
@@ -51,11 +52,15 @@ def pieces_of(prompt: Prompt) -> list[Piece]:
 
 
 def _segments_of(item: Item, at: int, tokens: int, room: int) -> list[Piece]:
+    """Of too many, the first are kept, and then some that their keys pick. Each stands for those that follow it."""
     keys = segments.keys_of(item.segments)
-    density = tokens / max(1, item.chars, sum(map(segments.chars_of, keys)))
-    numbers = list(range(len(keys)))
-    del numbers[room // 2 : max(room // 2, len(keys) - room // 2)]
-    return [Piece(keys[number], density * segments.chars_of(keys[number]), at, number) for number in numbers]
+    chars = [0, *accumulate(map(segments.chars_of, keys))]
+    density = tokens / max(1, item.chars, chars[-1])
+    first = room if len(keys) <= room else room // 4
+    one_in = 1 << (len(keys) // max(1, room - first)).bit_length()
+    kept = [number for number, key in enumerate(keys) if number < first or segments.is_picked(key, one_in)]
+    spans = islice(pairwise([*kept, len(keys)]), room)
+    return [Piece(keys[number], density * (chars[end] - chars[number]), at, number) for number, end in spans]
 
 
 def outline_of(prompt: Prompt, pieces: Sequence[Piece], breakpoints: list[int], routing: bytes, now: float) -> Outline:

@@ -19,7 +19,7 @@ PLANS = (Plan("all"), Plan("none"), Plan("fixed"), Plan("all", long=True), Plan(
 
 # A plan that writes less always looks cheaper at first, before the reads have come. These say when to believe it.
 _TURNS_WITHOUT_A_READ = 4
-_TURNS_WITHOUT_A_PAUSE = 12
+_RETURNS_WITHOUT_A_PAUSE = 8
 _SHARE_OF_THE_BILL = 0.02
 
 
@@ -59,11 +59,13 @@ class Charge(Struct, frozen=True):
     bill: int
     excess: Mapping[Plan, int]
     open: bool  # whether the loss from what it missed is still to be priced
+    returns: bool  # false for a first turn that writes, which says nothing yet of the pauses to come
     may_reveal: bool  # whether the standing could show waste on this turn
 
 
 class Standing(Struct, frozen=True):
     turns: int
+    returns: int
     bill: int
     excess: Mapping[Plan, int]  # what the agent has paid above each plan, beside the losses that were priced at once
     booked: int  # how much of that has been reported
@@ -92,7 +94,9 @@ def choose(standing: Standing, charge: Charge, now: float) -> Choice:
         return Choice(Plan("all", charge.use.long), 0, None, since)
     kind = _saves_by(best, charge)
     shows = kind or _reads_more(best, charge)
-    return Choice(best, max(0, standing.excess[best]) if shows else 0, kind, since)
+    total = max(0, standing.excess[best]) if shows else 0
+    outlasted = charge.use.pause > charge.use.lifetime(long=True)  # so the longer lifetime is no advice for this turn
+    return Choice(Plan(best.marks) if outlasted and not kind else best, total, kind, since)
 
 
 def _reads_more(plan: Plan, charge: Charge) -> bool:
@@ -116,7 +120,7 @@ def _is_believed(plan: Plan, standing: Standing, charge: Charge, lead_seconds: f
     if standing.excess[plan] < _SHARE_OF_THE_BILL * standing.bill:
         return False
     if kind == "needless_lifetime":
-        return standing.turns >= _TURNS_WITHOUT_A_PAUSE
+        return standing.returns >= _RETURNS_WITHOUT_A_PAUSE
     if charge.open and use.pause > use.lifetime(long=True):
         return True  # the last write has expired unread, and would have under any plan
     return standing.turns >= _TURNS_WITHOUT_A_READ and lead_seconds > use.lifetime(long=use.long or charge.open)

@@ -46,7 +46,8 @@ class _Peer(NamedTuple):
 
 class Comparison:
     def __init__(self, prompt: Prompt, profile: Profile, pieces: Sequence[Piece], outline: Outline) -> None:
-        self._prompt, self._profile, self._pieces, self._outline = prompt, profile, pieces, outline
+        self._prompt, self._pieces, self._outline = prompt, pieces, outline
+        self._lifetime = lifetime_of(prompt, profile) or inf
 
     def sharing(self, sample: Sequence[Sampled]) -> Sharing:
         now = self._outline.time
@@ -54,6 +55,15 @@ class Comparison:
         peers = [peer for one in alive if (peer := self._peer(one)).held]
         if not peers:
             return Sharing()
+        # Text that only an expired request has in front must not hide why a recent one's could not be read.
+        found, recent = self._with(peers), [peer for peer in peers if now - peer.outline.time <= self._lifetime]
+        if 0 < len(recent) < len(peers) and (found.obstacle is None or found.obstacle.kind == "short_lifetime"):
+            lately = self._with(recent)
+            if lately.obstacle and lately.reusable >= _NEARLY_ALL * found.reusable:
+                return lately
+        return found
+
+    def _with(self, peers: Sequence[_Peer]) -> Sharing:
         nearest = max(peers, key=lambda peer: (peer.pieces, self._is_ready(peer), peer.outline.time))
         common = self._common_to(peers)
         fixed = self._weight(self._in_long_runs(common, nearest.pieces))
@@ -65,7 +75,7 @@ class Comparison:
         whole_items = self._prompt.weight_of(nearest.items)
         reusable = max(fixed, whole_items if self._prompt.envelope.caches_whole_items else start)
         senders = [peer for peer in peers if common <= peer.held] if reusable == fixed else [nearest]
-        pause = max(0.0, now - max(peer.outline.time for peer in senders))
+        pause = max(0.0, self._outline.time - max(peer.outline.time for peer in senders))
         obstacle = self._what_varies(nearest) if displaced else self._why_unread(nearest, peers, reusable, pause)
         return Sharing(fixed, reusable, in_front, pause, obstacle)
 
@@ -86,9 +96,9 @@ class Comparison:
         Requests that share different things with this one have retrieved their pages from one collection.
         """
         held = sorted((set(peer.held) for peer in peers), key=self._weight, reverse=True)
-        template = set.intersection(*held[:_WITNESSES])
-        alone = self._weight(template) >= _NEARLY_ALL * self._weight(set.union(*held))
-        return template if alone else set.intersection(*held)
+        template, in_all = set.intersection(*held[:_WITNESSES]), set.intersection(*held)
+        alone = self._weight(template - in_all) >= _NEARLY_ALL * self._weight(set.union(*held) - in_all)
+        return template if alone else in_all
 
     def _in_long_runs(self, common: Set[int], in_place: int) -> list[int]:
         runs = [list(run) for held, run in groupby(range(len(self._pieces)), common.__contains__) if held]
@@ -115,7 +125,7 @@ class Comparison:
             return Waste("unmarked", *self._spot(nearest.pieces - 1))
         if not self._is_ready(nearest):
             return Waste("parallel")
-        if pause > (lifetime_of(self._prompt, self._profile) or inf):
+        if pause > self._lifetime:
             return Waste("short_lifetime")
         routes = {peer.outline.routing for peer in peers}
         return Waste("scattered") if len(routes) >= _KEYS_THAT_SCATTER and self._outline.routing not in routes else None

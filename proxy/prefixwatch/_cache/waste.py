@@ -78,8 +78,7 @@ def charge_for(expected: Forecast, usage: Usage, bill: Bill, missed: Missed, fix
     profile, size, read, written = expected.profile, usage.input or 0, usage.cache_read or 0, usage.cache_write or 0
     long = bool(usage.long_write) or (expected.if_processed.lifetime or 0) >= (profile.long_lifetime or inf)
     use = Use(profile, size, read, written, min(missed.tokens, size - read), fixed, missed.pause, long)
-    is_open, is_first = bool(missed.tokens) and not missed.certain, expected.reusable is None
+    is_open, first_write = bool(missed.tokens) and not missed.certain, expected.reusable is None and written > 0
     excess = excess_of(use, bill.nominal_input_usd - priced_usd, bill.rates)
-    return Charge(
-        use, round(bill.nominal_input_usd * NANO), excess, is_open, is_open or long or (is_first and written > 0)
-    )
+    paid = round(bill.nominal_input_usd * NANO)
+    return Charge(use, paid, excess, is_open, returns=not first_write, may_reveal=is_open or long or first_write)

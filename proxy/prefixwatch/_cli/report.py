@@ -124,6 +124,8 @@ def conclusion(summary: Summary) -> Text:
         doubts.append(f"{share if share != '0%' else 'a little'} of the input bill is wasted")
     elif not totals["input_bill"] and totals["lost_tokens"]:
         doubts.append(f"it loses {plural(totals['lost_tokens'], 'token')}")
+    elif summary.unsettled_writes:
+        doubts.append(f"{summary.unsettled_writes:,} single requests paid for cache writes that may never be read")
     if totals["unknown"]:
         doubts.append(f"{plural(totals['unknown'], 'turn')} could not be judged")
     return Text(f"Passed, but {' and '.join(doubts)}.", "bold yellow") if doubts else Text("Clean.", "bold green")

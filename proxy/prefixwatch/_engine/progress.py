@@ -143,7 +143,7 @@ class Progress(Struct, frozen=True):
             wasted=settled.loss.wasted,
             waste=settled.loss.waste,
             plan=settled.loss.plan,
-            marker=forecast.marker if judgement.reason else None,
+            marker=forecast.marker if judgement.reason or settled.loss.waste else None,
             framework=self.client.framework,
             opening=settled.opening or explained.opening,
         )

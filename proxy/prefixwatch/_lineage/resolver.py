@@ -211,7 +211,8 @@ def _without_parent(query: Query, found: list[Earlier], about: Earlier | None) -
     ]
     if summaries and query.prompt.has("tools"):
         return Match(query, "compaction")
-    about = about or max(sources, key=lambda one: one.turn.time, default=None)
+    # A single turn is no window to summarise. It may be the first of a transcript, whose second this request is.
+    about = about or max((one for one in sources if one.turn.parent), key=lambda one: one.turn.time, default=None)
     return Match(query, "new", about=about.turn.address if about else None)
 
 

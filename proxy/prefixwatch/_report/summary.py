@@ -21,6 +21,7 @@ from prefixwatch._report.totals import (
 )
 
 _LIMITS = ("item", "cap", "window", "budget", "bounds")
+_WRITES_TO_DOUBT = 8
 
 
 class Group(Struct):
@@ -45,6 +46,7 @@ class Summary:
         self.baseline: Baseline | None = None
         self.totals: Totals = Counter()
         self.conversations: set[str] = set()
+        self._lone: dict[str, bool] = {}  # for each conversation of one turn, whether that paid for a cache write
         self.notes: Counter[Note] = Counter()
         self._groups: dict[tuple[str, str, Problem], Group] = {}
         self._reviews: dict[str | None, Finding] = {}
@@ -53,6 +55,10 @@ class Summary:
         count(turn, self.totals)
         self.totals["succeeded"] += 200 <= (turn.status or 0) < 300
         self.totals["unpriced_bill"] += turn.input_bill if turn.cost_usd is None else 0
+        if turn.conversation in self.conversations:
+            self._lone.pop(turn.conversation, None)
+        else:
+            self._lone[turn.conversation] = bool(turn.tokens.cache_write)
         self.conversations.add(turn.conversation)
         self.notes.update(turn.notes)
         for finding in turn.findings:
@@ -70,6 +76,12 @@ class Summary:
     @property
     def judged(self) -> bool:
         return self.totals["turns"] > self.totals["unknown"]
+
+    @property
+    def unsettled_writes(self) -> int:
+        """How many single requests wrote to the cache, if most did. Only a later read would make that pay."""
+        writes = sum(self._lone.values())
+        return writes if writes >= _WRITES_TO_DOUBT and 2 * writes > len(self._lone) else 0
 
     @property
     def waste_allowed(self) -> float | None:

@@ -9,7 +9,7 @@ from prefixwatch._store.keys import key
 _TTL = 7 * 86_400
 PERIOD_SECONDS = _TTL  # totals begin afresh each week, so that old savings cannot hide new waste for long
 _FIELDS = {plan: f"{plan.marks} {'long' if plan.long else 'short'}".encode() for plan in PLANS}
-_TURNS, _BILL, _UNREAD_SINCE = b"turns", b"bill", b"unread since"
+_TURNS, _RETURNS, _BILL, _UNREAD_SINCE = b"turns", b"returns", b"bill", b"unread since"
 
 
 class Standings:
@@ -20,7 +20,7 @@ class Standings:
     def add(self, name: bytes, charge: Charge) -> None:
         """The sums are written with the next batch of totals, or before they are read."""
         excess = {_FIELDS[plan]: amount for plan, amount in charge.excess.items()}
-        self._pending[name].update({_TURNS: 1, _BILL: charge.bill, **excess})
+        self._pending[name].update({_TURNS: 1, _RETURNS: int(charge.returns), _BILL: charge.bill, **excess})
 
     def take_writes(self) -> list[op.Operation]:
         return [self._take(name) for name in list(self._pending)]
@@ -35,7 +35,8 @@ class Standings:
         )
         excess = {plan: int(table.get(field, 0)) for plan, field in _FIELDS.items()}
         since = float(table[_UNREAD_SINCE]) if _UNREAD_SINCE in table else None
-        return Standing(int(table.get(_TURNS, 0)), int(table.get(_BILL, 0)), excess, int(booked or 0), since)
+        turns, returns, bill = (int(table.get(field, 0)) for field in (_TURNS, _RETURNS, _BILL))
+        return Standing(turns, returns, bill, excess, int(booked or 0), since)
 
     async def book(self, name: bytes, total: int) -> int:
         """Raise the waste that has been reported to `total`. Returns by how much it rose, which no other turn gets."""

@@ -41,6 +41,10 @@ def chars_of(key: int) -> int:
     return (key & 0xFF) * _CHARS_IN_A_UNIT + _CHARS_IN_A_UNIT // 2
 
 
+def is_picked(key: int, one_in: int) -> bool:
+    return not (key >> 8) % one_in
+
+
 def share_among(fingerprints: bytes, others: Set[int]) -> float:
     """How much of a text lies in one of these segments, from 0 to 1."""
     keys = keys_of(fingerprints)
