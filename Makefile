@@ -10,7 +10,9 @@ run: .venv/installed
 demo: .venv/installed
 	@$(BIN)/prefixwatch demo
 
+# Many tests start the proxy as a process, which is quicker from bytecode, also where Python is told to write none.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q proxy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
