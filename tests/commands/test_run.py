@@ -89,5 +89,9 @@ def test_turns_that_could_not_be_judged_are_no_pass(run):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
 def test_a_signal_is_passed_on_to_the_command(run, name):
-    signalling = f"import os, signal, time; time.sleep(0.3); os.kill(os.getppid(), signal.{name}); time.sleep(60)"
+    # The parent is noted first: should it end early, the signal must not go to the process that adopts the command.
+    signalling = (
+        "import os, signal, time; parent = os.getppid(); "
+        f"time.sleep(0.3); os.kill(parent, signal.{name}); time.sleep(60)"
+    )
     assert run("--", sys.executable, "-c", signalling).returncode == 128 + signal.Signals[name]
