@@ -1,4 +1,4 @@
-"""The proxy needs some of aiohttp's internals. They are kept in one module, behind versions that have been tested."""
+"""The proxy needs some of aiohttp's internals. They are kept in one package, behind versions that have been tested."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ from aiohttp import web
 
 from prefixwatch import _aiohttp
 
-PACKAGE = Path(_aiohttp.__file__).parent
+PACKAGE = Path(_aiohttp.__file__).parents[1]
 DOCUMENTED_MODULES = {"aiohttp", "aiohttp.web", "aiohttp.typedefs"}
 UNDOCUMENTED = {"writing_paused", "total_bytes", "decompress_sync", "compression_utils", "http_exceptions"}
 CLASSES = (
@@ -54,8 +54,9 @@ def is_undocumented_module(name):
     return name.startswith("aiohttp") and name not in DOCUMENTED_MODULES
 
 
-def test_only_one_module_uses_aiohttps_internals(private_names):
+def test_only_one_package_uses_aiohttps_internals(private_names):
     sources = {str(file.relative_to(PACKAGE)): file.read_text() for file in PACKAGE.rglob("*.py")}
     found = {name: set(internals_in(source, private_names)) for name, source in sources.items() if "aiohttp" in source}
-    assert found.pop("_aiohttp.py") >= {"_read_nowait", "_autoclose", "_value", "writing_paused", "ZLibDecompressor"}
+    allowed = set().union(*(found.pop(name) for name in list(found) if name.startswith("_aiohttp/")))
+    assert allowed >= {"_read_nowait", "_write_headers", "_serialize_headers", "writing_paused", "ZLibDecompressor"}
     assert {name: internals for name, internals in found.items() if internals} == {}

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from multidict import CIMultiDict
 
-from prefixwatch._aiohttp import SentOnce
+from prefixwatch._aiohttp.sending import SentOnce
 from prefixwatch._config import ROOT_UPSTREAM, Config
 from prefixwatch._transport.upstream import Upstreams
 
@@ -40,7 +40,7 @@ class Upstream:
 @pytest.fixture
 async def upstream(monkeypatch):
     upstream = Upstream()
-    monkeypatch.setattr("prefixwatch._aiohttp.monotonic", lambda: upstream.now)
+    monkeypatch.setattr("prefixwatch._aiohttp.keepalive.monotonic", lambda: upstream.now)
     async with RawTestServer(upstream.answer) as server:
         config = Config.model_validate({"upstream": f"http://127.0.0.1:{server.port}"})
         upstream.route = config.routes()[ROOT_UPSTREAM]

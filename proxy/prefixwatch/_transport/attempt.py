@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
-from prefixwatch._aiohttp import SentOnce
+from prefixwatch._aiohttp.sending import SentOnce
 from prefixwatch._config import Route
 from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.exchange import Admission, Exchange

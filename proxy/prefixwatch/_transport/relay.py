@@ -13,7 +13,9 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from prefixwatch._aiohttp import RelayedResponse, SentOnce, is_client_slow, read_buffered, send_continue
+from prefixwatch._aiohttp.sending import SentOnce
+from prefixwatch._aiohttp.server import RelayedResponse, is_client_slow, send_continue
+from prefixwatch._aiohttp.streams import read_buffered
 from prefixwatch._config import ROOT_UPSTREAM, Route
 from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.exchange import Exchange
@@ -33,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _NOT_FORWARDED = ("host", "expect", TOKEN_HEADER, *OWN_HEADERS)
 _SIGNED_BY = re.compile(r"AWS4-\S+ Credential=([^/,\s]+)")  # the rest of an AWS signature changes with each request
-_UPSTREAM_FAILURES = (aiohttp.ClientError, TimeoutError)
+_UPSTREAM_FAILURES = (aiohttp.ClientError, OSError)  # a timeout is one of the latter
 
 
 class Relay:

@@ -6,7 +6,6 @@ import socket
 import ssl
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,13 +13,14 @@ import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from prefixwatch._aiohttp import KeepAliveConnector, KeepAliveResponse, SentOnce, bytes_received
+from prefixwatch._aiohttp.keepalive import KeepAliveConnector, KeepAliveResponse
+from prefixwatch._aiohttp.sending import MAX_HEADER_BYTES, Sender, SentOnce
+from prefixwatch._aiohttp.streams import bytes_received
 from prefixwatch._config import Network, Route, SetupError
 
 if TYPE_CHECKING:
     from prefixwatch._transport.signing import Signer
 
-MAX_HEADER_BYTES = 65_536
 _HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization"),
     *("te", "trailer", "transfer-encoding", "upgrade"),
@@ -57,17 +57,17 @@ class Upstreams:
         # aiohttp's own `trust_env` would also add credentials from ~/.netrc, and look both up on every request.
         self._proxies = {route.name: _proxy_for(URL(route.url)) for route in routes}
         self._idle_seconds = network.idle_seconds
-        self._for_uploads = aiohttp.ClientTimeout(connect=network.connect_seconds, sock_read=network.idle_seconds)
         self._session = aiohttp.ClientSession(
             connector=KeepAliveConnector(limit=0, ssl=_tls(network), socket_factory=_socket_with_keepalive),
             response_class=KeepAliveResponse,
-            timeout=aiohttp.ClientTimeout(connect=network.connect_seconds),
+            timeout=aiohttp.ClientTimeout(connect=network.connect_seconds, sock_read=network.idle_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             auto_decompress=False,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
+        self._senders = {one.name: Sender(self._session, URL(one.url), self._proxies[one.name]) for one in routes}
 
     async def send(
         self, route: Route, method: str, target: str, headers: CIMultiDict[str], body: object
@@ -78,19 +78,11 @@ class Upstreams:
             signed = body.unsent if isinstance(body, SentOnce) else b""
             headers = await asyncio.to_thread(self._signer.sign, route.aws_region, method, url, headers, signed)
             del signed  # so that the body is freed once it is sent
-        request = partial(
-            self._session.request,
-            method,
-            url,
-            headers=headers,
-            data=body,
-            allow_redirects=False,
-            proxy=self._proxies[route.name],
+        if isinstance(body, SentOnce):
+            return await self._senders[route.name].send(method, url, headers, body, self._idle_seconds)
+        return await self._session.request(
+            method, url, headers=headers, data=body, allow_redirects=False, proxy=self._proxies[route.name]
         )
-        if not isinstance(body, SentOnce):
-            return await request(timeout=self._for_uploads)
-        async with asyncio.timeout(self._idle_seconds):
-            return await request()
 
     @contextmanager
     def ending_on_silence(self, reply: aiohttp.ClientResponse, held_back: Callable[[], bool]) -> Iterator[None]:
@@ -140,14 +132,14 @@ def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
     return made
 
 
-def _proxy_for(url: URL) -> str | None:
+def _proxy_for(url: URL) -> URL | None:
     proxy = None if proxy_bypass(url.host_port_subcomponent or "") else getproxies().get(url.scheme)
     if not proxy:
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     with suppress(ValueError):
         if URL(proxy).scheme in ("http", "https") and URL(proxy).host:
-            return proxy
+            return URL(proxy)
     raise SetupError(f"{url.scheme.upper()}_PROXY: expected a URL such as http://proxy.example.com:3128")
 
 

@@ -1,6 +1,6 @@
 """Decoding a copy of a compressed body, within a bound. The original is what gets forwarded."""
 
-from prefixwatch._aiohttp import decompressor
+from prefixwatch._aiohttp.streams import decompressor
 from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.bounds import OutOfBounds
 

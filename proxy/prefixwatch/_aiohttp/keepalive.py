@@ -1,0 +1,39 @@
+"""A connection pool that honours the `Keep-Alive: timeout=N` which a server announces."""
+
+import math
+import re
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from aiohttp.connector import Connection
+
+_TIMEOUT = re.compile(r'(?:^|[\s,;])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+_MARGIN_SECONDS = 1  # The server's timer starts before ours, and a request takes time to reach it.
+
+# When each pooled connection expires, if its server has said. The key is the connection's protocol object.
+_expiries: WeakKeyDictionary[object, float] = WeakKeyDictionary()
+
+
+class KeepAliveResponse(aiohttp.ClientResponse):
+    """Notes the timeout for `KeepAliveConnector`."""
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol  # A short reply has already released its connection when `start` returns.
+        await super().start(connection)
+        if "keep-alive" in self.headers and (announced := _TIMEOUT.search(",".join(self.headers.getall("keep-alive")))):
+            seconds = float(announced[1]) - _MARGIN_SECONDS
+            self.content.on_eof(lambda: _expiries.update({protocol: monotonic() + seconds}))
+        return self
+
+
+class KeepAliveConnector(aiohttp.TCPConnector):
+    """Does not reuse a connection that its server may be closing. aiohttp has only one timeout for the whole pool."""
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        while True:
+            connection = await super().connect(*args, **kwargs)
+            if monotonic() < _expiries.pop(connection.protocol, math.inf):
+                return connection
+            connection.close()
