@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import itemgetter
-from typing import NamedTuple, overload
+from typing import overload
 
 import msgspec
 from msgspec import Struct
@@ -73,7 +73,7 @@ class Run(Struct, frozen=True, gc=False):
         )
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     """Where an item stands in the body."""
 
     field: str
@@ -86,6 +86,15 @@ class Origin(NamedTuple):
         return self.field if self.element is None else f"{self.field}/{self.element}"
 
 
+class _Place(Struct, frozen=True, gc=False):
+    """An element that has been unpacked, and where it stands."""
+
+    element: Element
+    field: str
+    index: int | None
+    start: int  # the position of its first item
+
+
 class Items(Sequence[Item]):
     """The items of several runs, as one sequence. A healthy turn looks at only a few of them."""
 
@@ -93,8 +102,7 @@ class Items(Sequence[Item]):
         self._runs = runs
         self.starts = list(accumulate([run.ends[-1] for run in runs], initial=0))  # of each run, then the end
         self._places = range(self.starts[-1])
-        self._unpacked: dict[int, Item] = {}
-        self._elements: dict[int, Element] = {}  # by the position of their first item
+        self._unpacked: dict[int, tuple[Item, _Place]] = {}  # by position
         self._all: list[Item] | None = None
 
     def __len__(self) -> int:
@@ -113,31 +121,26 @@ class Items(Sequence[Item]):
         if self._all is not None:
             return self._all[at]
         if not isinstance(at, slice):
-            return self._unpacked.get(at) or self._unpack(self._places[at])
+            return self._unpack(self._places[at])[0]
         places = self._places[at]
         if len(places) > _FEW_ITEMS + len(self._places) // 4:
             return list(self)[at]
-        return [self._unpacked.get(place) or self._unpack(place) for place in places]
+        return [self._unpack(place)[0] for place in places]
 
     def origin(self, at: int) -> Origin:
-        run, number, start = self._locate(at)
-        element = self._elements.get(start) or self._element(run, number, start)
-        index = None if run.index is None else run.index + number
-        block = element.offsets[at - start] if element.offsets else None
-        return Origin(run.field, index, block, element.pointers[at - start])
+        _, place = self._unpack(at)
+        element, offset = place.element, at - place.start
+        block = element.offsets[offset] if element.offsets else None
+        return Origin(place.field, place.index, block, element.pointers[offset])
 
-    def _unpack(self, at: int) -> Item:
-        run, number, start = self._locate(at)
-        self._unpacked.update(enumerate(self._element(run, number, start).items, start))
+    def _unpack(self, at: int) -> tuple[Item, _Place]:
+        if at not in self._unpacked:
+            which = bisect_right(self.starts, at) - 1
+            run, start = self._runs[which], self.starts[which]
+            number = bisect_right(run.ends, at - start)
+            start += run.ends[number - 1] if number else 0
+            index = None if run.index is None else run.index + number
+            place = _Place(unpack(run.elements[number]), run.field, index, start)
+            for position, item in enumerate(place.element.items, start):
+                self._unpacked[position] = item, place
         return self._unpacked[at]
-
-    def _element(self, run: Run, number: int, start: int) -> Element:
-        element = self._elements[start] = unpack(run.elements[number])
-        return element
-
-    def _locate(self, at: int) -> tuple[Run, int, int]:
-        """An item's run, the number of its element in the run, and the position of that element's first item."""
-        which = bisect_right(self.starts, at) - 1
-        run, start = self._runs[which], self.starts[which]
-        number = bisect_right(run.ends, at - start)
-        return run, number, start + run.ends[number - 1] if number else start

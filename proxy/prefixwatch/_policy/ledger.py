@@ -75,7 +75,9 @@ def _unpaired(prompt: Prompt) -> tuple[list[str], list[str]]:
 
 
 def _large_item(prompt: Prompt, at: int) -> LargeItem:
-    return LargeItem(prompt.path(at), prompt.items[at].kind, name_of(prompt.items, at) or None, prompt.items[at].tokens)
+    item = prompt.items[at]
+    name = name_of(prompt.items, at) if item.kind == "result" else item.name
+    return LargeItem(prompt.path(at), item.kind, name or None, item.tokens)
 
 
 def name_of(items: Sequence[Item], at: int) -> str:

@@ -1,24 +1,21 @@
 """Cutting a long text where its content says, so that an insertion moves no later cut.
 
-A segment is a line, or a part of a long line that ends after one of the words that a hash picks. A text's segments show
-on which line it changed, and how much of it another text holds, though neither text is kept.
+A segment is a line, or a part of a long line that ends where a hash of the last few characters says. A text's segments
+show on which line it changed, and how much of it another text holds, though neither text is kept.
 """
 
-import re
 from array import array
 from collections.abc import Iterator, Sequence, Set
-from itertools import accumulate, compress, pairwise
-from zlib import crc32
 
 from xxhash import xxh3_64_intdigest
 
 from prefixwatch._text.strings import utf8
 
 _LONG_LINE_CHARS = 256
-_WORDS_IN_A_SEGMENT = 16  # on average
 _SHORTEST_PART_CHARS = 32  # or a word that is repeated could be cut off each time
-_WORD = re.compile(r"\w+\W*|\W+")
-_ASCII_WORD = re.compile(_WORD.pattern.encode())  # the same words, ready to be hashed
+_HASHED_CHARS = 16  # more than a word, so that a text with few different words is cut too
+_MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # one byte for each of those characters, from the golden ratio
+_PICKS = bytes(value % 85 == 1 for value in range(256))  # 3 in 256, so a part has about 120 characters
 _CHARS_AT_AN_END, _SEGMENTS_AT_AN_END = 128 << 10, 4096  # the middle of a longer text is left out
 _CHARS_IN_A_UNIT = 4
 
@@ -70,14 +67,11 @@ def _cut(text: str) -> list[str]:
 
 
 def _parts(line: str) -> Iterator[str]:
-    """The hash is of two words, so that a text with few different words is cut too."""
-    words = _ASCII_WORD.findall(line.encode()) if line.isascii() else _WORD.findall(line)
-    hashes = [0, *map(crc32, words if line.isascii() else map(utf8, words))]
-    picked = [not (own + (before >> 8)) % _WORDS_IN_A_SEGMENT for before, own in pairwise(hashes)]
-    start = 0
-    for end in compress(accumulate(map(len, words)), picked):
-        if end - start >= _SHORTEST_PART_CHARS:
-            yield line[start:end]
-            start = end
-    if start < len(line):
-        yield line[start:]
+    """Each byte of a product mixes the last few bytes of the long factor, so one multiplication is a rolling hash."""
+    low_bytes = line.encode("utf-32-le", "surrogatepass")[::4]
+    hashes = (int.from_bytes(low_bytes, "little") * _MULTIPLIER).to_bytes(len(line) + _HASHED_CHARS, "little")
+    picked, start = hashes.translate(_PICKS), 0
+    while (end := picked.find(1, start + _SHORTEST_PART_CHARS, len(line))) > 0:
+        yield line[start:end]
+        start = end
+    yield line[start:]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from prefixwatch._cache.profiles import Profile
 from prefixwatch._model.items import MESSAGE_TOKENS, Block, Kind, Section
 from prefixwatch._model.prompt import Extent
-from prefixwatch._model.runs import Element
+from prefixwatch._model.runs import Element, Origin
 from prefixwatch._text.strings import utf8
 from prefixwatch._wire import bounds
 from prefixwatch._wire.body import Body
@@ -46,6 +46,13 @@ class Draft(Struct, frozen=True):
     parts: Sequence[Part]
     extent: Extent
     work: int  # what finishing it takes, as if it were all bytes of new text
+
+    def parsed(self, origin: Origin) -> Sequence[Block]:
+        """The blocks of an element of the last part, if it is new. Most turns ask for the last message's text."""
+        part = self.parts[-1]
+        at = (origin.element or 0) - (part.start or 0)
+        element = part.elements[at] if origin.field == part.field and 0 <= at < len(part.elements) else None
+        return element.blocks if isinstance(element, New) else ()
 
     def skips_a_turn(self, knows: Callable[[Block], bool]) -> bool:
         """Whether a reply follows a message that this replica has not read, and so answers a turn served elsewhere.

@@ -24,6 +24,7 @@ from prefixwatch._text.strings import utf8
 from prefixwatch._wire.body import Body, blocks_of, unparsable
 from prefixwatch._wire.dialects.base import Dialect, Source
 from prefixwatch._wire.draft import Draft, New, Part, Remembered, extent_of
+from prefixwatch._wire.envelopes import Envelopes
 from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.memo import Memo
 from prefixwatch._wire.settings import citations_setting, fields_of, settings_of
@@ -39,13 +40,14 @@ class PromptReader:
         self._fingerprinter = fingerprinter
         self._stretches: Memo[Stretch] = Memo(2 * memo_bytes // 3, Stretch.footprint)
         self._packed: Memo[bytes] = Memo(memo_bytes // 3, lambda packed: _BYTES_OVERHEAD + len(packed))
+        self._envelopes = Envelopes()
         # A hash seed for each dialect, field and kind of upstream. They are secret, so nobody can craft a collision.
         self._seeds: defaultdict[object, int] = defaultdict(lambda: secrets.randbits(63))
 
     def split(self, dialect: Dialect, text: bytes, path: str, *, hosted: bool) -> Body:
         """`hosted`: whether the upstream is a provider's own, which leaves some blocks out of the prompt."""
         seed = self._seeds["stretch", dialect.name, hosted]
-        return Body(dialect, text, path, partial(Stretches, self._stretches, seed), hosted=hosted)
+        return Body(dialect, text, path, partial(Stretches, self._stretches, seed), self._envelopes, hosted=hosted)
 
     def draft(self, body: Body, profile: Profile) -> Draft:
         *of_the_head, of_messages = body.dialect.sources
@@ -76,7 +78,9 @@ class PromptReader:
                 fields[source.section] = f"/{source.field}"
 
         def blocks(origin: Origin) -> Sequence[Block]:
-            return body.blocks(origin) if origin.field else settings_of(body, profile)
+            if not origin.field:
+                return settings_of(body, profile)
+            return draft.parsed(origin) or body.blocks(origin)
 
         old_reasoning = body.envelope.old_reasoning or profile.old_reasoning
         envelope = replace(
@@ -118,7 +122,7 @@ class PromptReader:
         if body.messages_at is None:
             yield Part("messages", Stretch(()), field, _start(body, source), self._elements(body, source, messages, 0))
             return
-        yield from [Part("messages", stretch) for stretch in known if stretch.open_hash is None]
+        yield Part("messages", Stretch(tuple([run for one in known if one.open_hash is None for run in one.runs])))
         skipped = sum([stretch.messages for stretch in known])
         for places, key, stretch in body.stretches.cut(known, body.rest_at, messages):
             # Behind a stretch that was dropped from the memo, or has changed, the next ones may still be there.

@@ -1,18 +1,15 @@
 """The request's parameters that the provider's cache depends on, as blocks."""
 
-from collections.abc import Iterator
-
 from prefixwatch._cache.profiles import COMMON_DEFAULTS, OTHER_SPELLINGS, Profile
 from prefixwatch._model.items import STATED, Block
 from prefixwatch._wire.body import Body
 from prefixwatch._wire.values import compact
 
 
-def fields_of(body: Body, profile: Profile) -> Iterator[str]:
+def fields_of(body: Body, profile: Profile) -> list[str]:
     """The top-level fields that hold them."""
-    for name in (*profile.settings, *profile.optional_settings):
-        for field in body.dialect.setting_fields.get(name, (name,)):
-            yield field.partition(".")[0]
+    names, spelled = (*profile.settings, *profile.optional_settings), body.dialect.setting_fields
+    return [field.partition(".")[0] for name in names for field in spelled.get(name, (name,))]
 
 
 def settings_of(body: Body, profile: Profile) -> list[Block]:
