@@ -97,13 +97,12 @@ class Queries:
     async def compared(self, pairs: Sequence[tuple[Release, Release | None]]) -> list[Comparison]:
         needed = {one.name: one for pair in pairs for one in pair if one}
         details = dict(zip(needed, await self._rollups.details(list(needed.values())), strict=True))
-        models = dict(zip(needed, await self._rollups.models(list(needed.values())), strict=True))
 
         def compare(release: Release, previous: Release | None) -> Comparison:
-            openings, reviews = details[release.name]
+            openings, reviews, models = details[release.name]
             changes = revisions(details[previous.name].openings, openings) if previous else []
-            previous_models = models[previous.name] if previous else []
-            return Comparison(release, previous, changes, reviews, models[release.name], previous_models)
+            previous_models = details[previous.name].models if previous else []
+            return Comparison(release, previous, changes, reviews, models, previous_models)
 
         return await asyncio.to_thread(lambda: [compare(*pair) for pair in pairs])
 

@@ -75,4 +75,4 @@ async def _compare(engine: Engine, config: Config, baseline: Path) -> Baseline:
 
 async def _openings(engine: Engine) -> list[Layout]:
     details = await engine.store.rollups.details(await engine.store.rollups.releases())
-    return [opening for openings, _ in details for opening in openings]
+    return [opening for one in details for opening in one.openings]

@@ -16,12 +16,13 @@ from xxhash import xxh3_128_intdigest
 
 from prefixwatch._repair.node import Node, Pieces
 from prefixwatch._wire.body import list_opening
+from prefixwatch._wire.dialects.base import MARKER_KEYS
 from prefixwatch._wire.memo import Memo
 
 _RUN_BYTES = 8 << 10  # a run is at least this long, and is found by this much of its start
 _LONGEST_OPENING_BYTES = 1 << 20
 _UNSETTLED_MESSAGES = 3  # at the end, where markers move and reminders pass
-_MARKER = re.compile(rb'"(?:cache_control|cachePoint|prompt_cache_breakpoint)"')
+_MARKER = re.compile(b'"(?:%b)"' % "|".join(MARKER_KEYS).encode())
 _SEPARATOR = re.compile(rb"\s*,\s*")
 _DECODER = json.JSONDecoder()
 

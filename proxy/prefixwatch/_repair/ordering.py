@@ -9,12 +9,12 @@ from prefixwatch._cache.markers import Placement, dividing_markers
 from prefixwatch._repair.node import Document, Node, encode
 from prefixwatch._repair.request import Request, is_cache_point
 from prefixwatch._wire.body import Unreadable
+from prefixwatch._wire.dialects.base import MARKER_KEYS
 from prefixwatch._wire.memo import Memo
 
 _GROUPS = ("functionDeclarations", "function_declarations", "tools")  # the last is a namespace's
 _DEFINITIONS = ("function", "custom", "toolSpec", "systemTool")  # where a dialect nests a tool's name and its schema
 _MARKER = "cache_control"
-_MARKERS = (_MARKER, "prompt_cache_breakpoint", "cachePoint")
 _CALLS = ("function", "function_call", "functionCall", "toolUse")  # where it nests a call's arguments
 _ARGUMENT_KEYS = (b'"input"', b'"arg')
 _CALL_LISTS = ("content", "parts", "tool_calls")
@@ -102,7 +102,7 @@ def is_deferred(tool: Node) -> bool:
 
 def _apart_from_markers(tool: Node) -> list[tuple[str | None, str]]:
     """What tells two tools of one name apart. It leaves out objects, whose keys may be in any order."""
-    return sorted((member.name, member.string) for member in tool.members if member.name not in _MARKERS)
+    return sorted((member.name, member.string) for member in tool.members if member.name not in MARKER_KEYS)
 
 
 def _sort_schemas(tools: Node) -> None:
@@ -112,7 +112,7 @@ def _sort_schemas(tools: Node) -> None:
     for member in tools.members:
         if member.name in _GROUPS or member.name in _DEFINITIONS:
             _sort_schemas(member)
-        elif member.name not in _MARKERS:
+        elif member.name not in MARKER_KEYS:
             _sort_throughout(member)
 
 

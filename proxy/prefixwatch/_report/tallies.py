@@ -57,6 +57,9 @@ class Tally(Struct, array_like=True, gc=False):
         return Tally(labels, dict(self.totals), self.first, self.last, self.example)
 
 
+Counted = Sequence[tuple[Turn, Tally]]  # turns, each with a tally of its own that nobody may change
+
+
 class History(NamedTuple):
     cover: Cover
     steps: list[list[Tally]]  # for each of the cover's steps

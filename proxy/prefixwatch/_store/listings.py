@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from prefixwatch._model.turn import Turn
-from prefixwatch._report.totals import Totals, count, problems_of
+from prefixwatch._report.tallies import Counted
+from prefixwatch._report.totals import Totals
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import key
@@ -51,17 +52,17 @@ def conversation_key(name: bytes) -> bytes:
     return key("c") + name
 
 
-def conversation_writes(turns: list[Turn], ttl: int) -> Iterator[op.Operation]:
+def conversation_writes(counted: Counted, ttl: int) -> Iterator[op.Operation]:
     listed: defaultdict[Listing, dict[bytes, float]] = defaultdict(dict)
     totals: defaultdict[bytes, Totals] = defaultdict(Counter)
     ends: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)
-    for turn in turns:
+    for turn, tally in counted:
         name = turn.conversation.encode()
-        count(turn, totals[name])
+        totals[name].update(tally.totals)
         ends[name][b"=latest"] = turn.address.encode()
         if turn.parent_conversation != turn.conversation:
             ends[name][b"=first"] = turn.address.encode()
-        for listing in _listings_of(turn):
+        for listing in _listings_of(turn, has_problems=bool(tally.labels.problems)):
             listed[listing][name] = turn.time
     for name, added in totals.items():
         yield op.AddFields(conversation_key(name), codec.encode_totals(added), ttl)
@@ -70,11 +71,11 @@ def conversation_writes(turns: list[Turn], ttl: int) -> Iterator[op.Operation]:
         yield op.Rank(listing.key, scores, _LISTED, ttl)
 
 
-def _listings_of(turn: Turn) -> Iterator[Listing]:
+def _listings_of(turn: Turn, *, has_problems: bool) -> Iterator[Listing]:
     names = (("", ""), (turn.agent, ""), (turn.agent, turn.release))
     holds: dict[Having, object] = {
         "": True,
-        "problems": turn.failed or any(problems_of(turn)),
+        "problems": has_problems,
         "refusals": turn.refusal,
         "failures": turn.failed,
     }

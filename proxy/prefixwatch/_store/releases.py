@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Finding, Turn
-from prefixwatch._report.tallies import Labels, Tally
-from prefixwatch._report.totals import Problem, Totals, count, count_loss, problems_of
+from prefixwatch._report.tallies import Counted, Labels, Tally
+from prefixwatch._report.totals import Problem, Totals, count_loss, problems_of
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import RELEASE_TTL, key
@@ -62,41 +62,44 @@ class Details(NamedTuple):
 
     openings: list[Layout]
     reviews: list[Finding]
+    models: list[str]
 
     @classmethod
-    def stored(cls, openings: dict[bytes, bytes], reviews: list[bytes]) -> "Details":
+    def stored(cls, openings: dict[bytes, bytes], reviews: list[bytes], models: list[bytes]) -> "Details":
         findings = []
         for one in reviews:
             with suppress(ValueError):  # a later release's rule
                 findings.append(codec.decode(one, Finding))
         layouts = [codec.decode(one, Layout) for one in openings.values()]
-        return cls(layouts, list({finding.kind: finding for finding in findings}.values()))
+        one_of_each_kind = list({finding.kind: finding for finding in findings}.values())
+        return cls(layouts, one_of_each_kind, sorted(name.decode() for name in models))
 
 
-def release_writes(turns: list[Turn], latest: Mapping[str, str]) -> Iterator[op.Operation]:
+def release_writes(counted: Counted, latest: Mapping[str, str]) -> Iterator[op.Operation]:
     """`latest` holds the release that each agent had before these turns, where a new one may be among them."""
-    groups: defaultdict[Name, list[Turn]] = defaultdict(list)
+    groups: defaultdict[Name, list[tuple[Turn, Tally]]] = defaultdict(list)
     starts: dict[Name, dict[bytes, bytes]] = {}
     latest = dict(latest)
-    for turn in turns:
+    for turn, tally in counted:
         name = (turn.agent, turn.release)
         if name not in starts:
             starts[name] = {b"=first": b"%f" % turn.time, b"=follows": latest.get(turn.agent, "").encode()}
-        groups[name].append(turn)
+        groups[name].append((turn, tally))
         latest[turn.agent] = turn.release
     for name, group in groups.items():
         yield from _writes_for(name, group, starts[name])
     if groups:
-        scores = {"\n".join(name).encode(): group[-1].time for name, group in groups.items()}
+        scores = {"\n".join(name).encode(): group[-1][0].time for name, group in groups.items()}
         yield op.Rank(key("releases"), scores, RELEASES, RELEASE_TTL)
 
 
-def _writes_for(name: Name, turns: list[Turn], start: dict[bytes, bytes]) -> Iterator[op.Operation]:
+def _writes_for(name: Name, counted: Counted, start: dict[bytes, bytes]) -> Iterator[op.Operation]:
+    turns = [turn for turn, _ in counted]
     totals: Totals = Counter()
     problems: defaultdict[str, Totals] = defaultdict(Counter)
     values = {b"=last": b"%f" % turns[-1].time}
-    for turn in turns:
-        count(turn, totals)
+    for turn, tally in counted:
+        totals.update(tally.totals)
         for problem, loss in problems_of(turn):
             added = problems[codec.NEWER_TOTAL * (problem.subject in codec.NEWER_VALUES) + problem.label]
             added["turns"] += 1

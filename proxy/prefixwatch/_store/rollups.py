@@ -17,7 +17,7 @@ from cachetools import LRUCache
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.periods import Cover
-from prefixwatch._report.tallies import History, Tally
+from prefixwatch._report.tallies import Counted, History, Tally
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.batches import run_in_batches
@@ -83,19 +83,18 @@ class Rollups:
     async def _flush(self) -> None:
         async with self._flushing:
             turns, self._turns = self._turns, []
-            self._timeline.add(turns)
+            counted = [(turn, Tally.of(turn)) for turn in turns]
+            self._timeline.add(counted)
             with suppress(op.StoreAway):
                 await self._timeline.write()
             with suppress(op.StoreAway):
-                await self._write_totals(turns)
+                await self._write_totals(counted)
 
-    async def _write_totals(self, turns: list[Turn]) -> None:
-        openings, unseen = (
-            list(self._unwritten),
-            list({(one.agent, one.release) for one in turns} - self.first_seen.keys()),
-        )
+    async def _write_totals(self, counted: Counted) -> None:
+        openings = list(self._unwritten)
+        unseen = list({(turn.agent, turn.release) for turn, _ in counted} - self.first_seen.keys())
         latest = dict(name.decode().split("\n") for name in reversed(await self._release_names())) if unseen else {}
-        own = chain(conversation_writes(turns, self._ttl), release_writes(turns, latest))
+        own = chain(conversation_writes(counted, self._ttl), release_writes(counted, latest))
         await self._run(chain(self._other_writes(), openings, own))
         del self._unwritten[: len(openings)]
         found = await self._run(op.GetFields(key("r", *name), [b"=first"]) for name in unseen)
@@ -119,9 +118,8 @@ class Rollups:
     async def releases(self, agent: str = "", limit: int | None = None) -> list[Release]:
         """Most recently seen first."""
         await self.flush()
-        names = [name for name in await self._release_names() if not agent or name.startswith(utf8(f"{agent}\n"))][
-            :limit
-        ]
+        start = utf8(f"{agent}\n") if agent else b""
+        names = [name for name in await self._release_names() if name.startswith(start)][:limit]
         tables = await self._run(op.GetTable(key("r") + name) for name in names)
         stored = [(name, table) for name, table in zip(names, tables, strict=True) if b"=last" in table]
         return await asyncio.to_thread(lambda: [Release.stored(*one) for one in stored])
@@ -129,11 +127,8 @@ class Rollups:
     async def details(self, releases: Sequence[Release]) -> list[Details]:
         openings = await self._run(op.GetTable(key("p", *one.name)) for one in releases)
         reviews = await self._run(op.Top(key("v", *one.name), 0, REVIEWS) for one in releases)
-        return await asyncio.to_thread(lambda: list(map(Details.stored, openings, reviews)))
-
-    async def models(self, releases: Sequence[Release]) -> list[list[str]]:
-        found = await self._run(op.Top(key("m", *one.name), 0, MODELS) for one in releases)
-        return [sorted(name.decode() for name in names) for names in found]
+        models = await self._run(op.Top(key("m", *one.name), 0, MODELS) for one in releases)
+        return await asyncio.to_thread(lambda: list(map(Details.stored, openings, reviews, models)))
 
     async def history(self, cover: Cover, releases: Sequence[Release]) -> History:
         """The tallies within the cover, with the undated turns of these releases."""
@@ -143,9 +138,8 @@ class Rollups:
         for bucket, tallies in zip(cover.buckets, await self._timeline.tallies(cover.buckets), strict=True):
             steps[(bucket.start - starts.start) // cover.step] += tallies
         older = [one for one in releases if one.totals["turns"] > one.dated_turns]
-        for release, dated in zip(
-            older, await self._run(op.GetTable(key("d", *one.name)) for one in older), strict=True
-        ):
+        tables = await self._run(op.GetTable(key("d", *one.name)) for one in older)
+        for release, dated in zip(older, tables, strict=True):
             for tally in undated_tallies(release, dated):
                 if (cover.is_cut or cover.start <= tally.last) and tally.last < cover.end and cover.buckets:
                     steps[max(0, int(tally.last - starts.start) // cover.step)].append(tally)

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_intdigest
 
 from prefixwatch._model.turn import OTHER, Change, Turn
 from prefixwatch._report.periods import HOUR, KEPT, MINUTE, Bucket, buckets_at
-from prefixwatch._report.tallies import Labels, Tally, grouped, merged
+from prefixwatch._report.tallies import Counted, Labels, Tally, grouped, merged
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.batches import run_in_batches
@@ -71,11 +71,11 @@ class Timeline:
     def has_unwritten(self) -> bool:
         return any(part.unwritten for part in self._open.values())
 
-    def add(self, turns: Sequence[Turn]) -> None:
+    def add(self, counted: Counted) -> None:
         """Not to be called during `write`."""
         now = time.time()
-        tallies = list(map(Tally.of, turns))
-        for turn, tally in zip(turns, tallies, strict=True):
+        tallies = [tally.copy(tally.labels) for _, tally in counted]
+        for turn, tally in counted:
             if tally.labels.problems and len(self._examples) < _TALLIES:
                 self._examples[_example_key(tally.labels)] = turn
         for tally in chain.from_iterable(map(merged, grouped(tallies, lambda one: one.first // MINUTE).values())):

@@ -11,10 +11,11 @@ from xxhash import xxh3_128
 
 from prefixwatch._cache.profiles import WORTH_WAITING, Profile
 from prefixwatch._wire.body import Body
+from prefixwatch._wire.dialects.base import MARKER_KEYS
 
 _BYTES_IN_A_TOKEN = 4
 _SHORTEST_STEP_TOKENS, _GROWTH = 512, 0.1
-_MARKERS = (b'"cache_control"', b'"cachePoint"', b'"prompt_cache_breakpoint"')
+_MARKERS = [b'"%b"' % key.encode() for key in MARKER_KEYS]
 
 
 class Prefix(NamedTuple):

@@ -16,6 +16,7 @@ from prefixwatch._model.turn import ProfileName
 from prefixwatch._wire.dialects.media import Rates
 from prefixwatch._wire.values import Json, obj, string
 
+MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")  # Anthropic's, OpenAI's and Bedrock's
 _LIFETIMES = {"1h": 3600, "12h": 43_200}
 _MAX_REPLY_CHARS = 4 << 20
 _MAX_REPLY_BLOCKS = 1024
