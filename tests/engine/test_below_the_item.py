@@ -108,3 +108,10 @@ def test_an_insertion_in_a_long_line_moves_no_later_cut():
     text = prose(2000)
     old, new = (set(segments.keys_of(segments.fingerprint(one, 1))) for one in (text, f"{text[:50]} more {text[50:]}"))
     assert len(old - new) <= 3 < len(old) / 10
+
+
+@pytest.mark.parametrize("number", range(20))
+def test_a_line_that_repeats_any_sentence_is_known_again_behind_a_new_start(number):
+    text = f"Follow rule {number} of the handbook. " * 200
+    old, new = (segments.fingerprint(start + text, 1) for start in ("At nine. ", "At half past ten. "))
+    assert segments.share_among(new, set(segments.keys_of(old))) > 0.8

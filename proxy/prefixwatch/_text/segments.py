@@ -13,6 +13,7 @@ from prefixwatch._text.strings import utf8
 
 _LONG_LINE_CHARS = 256
 _SHORTEST_PART_CHARS = 32  # or a word that is repeated could be cut off each time
+_LONGEST_PART_CHARS = 512
 _HASHED_CHARS = 16  # more than a word, so that a text with few different words is cut too
 _MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # one byte for each of those characters, from the golden ratio
 _PICKS = bytes(value % 85 == 1 for value in range(256))  # 3 in 256, so a part has about 120 characters
@@ -71,7 +72,10 @@ def _parts(line: str) -> Iterator[str]:
     low_bytes = line.encode("utf-32-le", "surrogatepass")[::4]
     hashes = (int.from_bytes(low_bytes, "little") * _MULTIPLIER).to_bytes(len(line) + _HASHED_CHARS, "little")
     picked, start = hashes.translate(_PICKS), 0
-    while (end := picked.find(1, start + _SHORTEST_PART_CHARS, len(line))) > 0:
+    while start < len(line):
+        earliest, latest = start + _SHORTEST_PART_CHARS, min(start + _LONGEST_PART_CHARS, len(line))
+        if (end := picked.find(1, earliest, latest)) < 0:
+            # A sentence that is repeated may hold no picked hash at all. Its lowest one then serves.
+            end = latest if latest == len(line) else hashes.rfind(min(hashes[earliest:latest]), earliest, latest)
         yield line[start:end]
         start = end
-    yield line[start:]
