@@ -17,6 +17,7 @@ _LONGEST_PART_CHARS = 512
 _HASHED_CHARS = 16  # more than a word, so that a text with few different words is cut too
 _MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # one byte for each of those characters, from the golden ratio
 _PICKS = bytes(value % 85 == 1 for value in range(256))  # 3 in 256, so a part has about 120 characters
+_CUT = bytes(_SHORTEST_PART_CHARS) + b"\1"  # a picked hash that follows no other closely
 _CHARS_AT_AN_END, _SEGMENTS_AT_AN_END = 128 << 10, 4096  # the middle of a longer text is left out
 _CHARS_IN_A_UNIT = 4
 
@@ -74,8 +75,11 @@ def _parts(line: str) -> Iterator[str]:
     picked, start = hashes.translate(_PICKS), 0
     while start < len(line):
         earliest, latest = start + _SHORTEST_PART_CHARS, min(start + _LONGEST_PART_CHARS, len(line))
-        if (end := picked.find(1, earliest, latest)) < 0:
-            # A sentence that is repeated may hold no picked hash at all. Its lowest one then serves.
-            end = latest if latest == len(line) else hashes.rfind(min(hashes[earliest:latest]), earliest, latest)
+        if (found := picked.find(_CUT, start, latest)) >= 0:
+            end = found + _SHORTEST_PART_CHARS
+        elif latest < len(line):  # a sentence that is repeated may hold no cut at all, so its lowest hash serves
+            end = hashes.rfind(min(hashes[earliest:latest]), earliest, latest)
+        else:
+            end = latest
         yield line[start:end]
         start = end
