@@ -4,16 +4,13 @@ import math
 import re
 from time import monotonic
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import aiohttp
 from aiohttp.connector import Connection
 
 _TIMEOUT = re.compile(r'(?:^|[\s,;])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 _MARGIN_SECONDS = 1  # The server's timer starts before ours, and a request takes time to reach it.
-
-# When each pooled connection expires, if its server has said. The key is the connection's protocol object.
-_expiries: WeakKeyDictionary[object, float] = WeakKeyDictionary()
+_EXPIRY = "prefixwatch_expiry"  # An attribute of a pooled connection's protocol object, if its server has named a time.
 
 
 class KeepAliveResponse(aiohttp.ClientResponse):
@@ -24,7 +21,7 @@ class KeepAliveResponse(aiohttp.ClientResponse):
         await super().start(connection)
         if "keep-alive" in self.headers and (announced := _TIMEOUT.search(",".join(self.headers.getall("keep-alive")))):
             seconds = float(announced[1]) - _MARGIN_SECONDS
-            self.content.on_eof(lambda: _expiries.update({protocol: monotonic() + seconds}))
+            self.content.on_eof(lambda: setattr(protocol, _EXPIRY, monotonic() + seconds))
         return self
 
 
@@ -34,6 +31,6 @@ class KeepAliveConnector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         while True:
             connection = await super().connect(*args, **kwargs)
-            if monotonic() < _expiries.pop(connection.protocol, math.inf):
+            if monotonic() < vars(connection.protocol).pop(_EXPIRY, math.inf):
                 return connection
             connection.close()

@@ -1,8 +1,10 @@
 """What a reply cost: each pass of a model at that model's prices, for the tier and the speed that served it."""
 
 from collections.abc import Callable
+from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch._cache.prices import TYPICAL, PriceList, Prices
 from prefixwatch._model.reply import Reply, Usage
@@ -28,25 +30,32 @@ class Bill(Struct, frozen=True):
     rates: Prices  # the nominal prices, with the writes of the two lifetimes kept apart
     read_usd: float  # the part of `cost_usd` that pays for cache reads
 
+    def followed_by(self, later: "Bill") -> "Bill":
+        """With the amounts of a later pass added. One unknown cost makes the sum unknown."""
+        cost = None if self.cost_usd is None or later.cost_usd is None else round(self.cost_usd + later.cost_usd, 8)
+        return replace(
+            self,
+            cost_usd=cost,
+            nominal_input_usd=self.nominal_input_usd + later.nominal_input_usd,
+            read_usd=self.read_usd + later.read_usd if cost else 0,
+        )
+
 
 def bill_for(order: Order, reply: Reply, price_list: Callable[[str], PriceList], now: float) -> Bill:
-    served, usage = _served(order.model, reply.model, price_list), reply.usage
+    served = _served(order.model, reply.model, price_list)
     tier, speed = reply.tier or order.tier, reply.speed or order.speed
+    bills = []
+    for usage in reply.usage.passes or (reply.usage,):
+        own = _served(order.model, usage.model, price_list, strictly=True) if usage.model else served
+        bills.append(_bill_of_pass(order, usage, own.at(now, usage.prompt_size or order.size, tier, speed)))
+    return reduce(Bill.followed_by, bills)
 
-    def rates_of(one: Usage) -> Prices:
-        own = _served(order.model, one.model, price_list, strictly=True) if one.model else served
-        return own.at(now, one.prompt_size or order.size, tier, speed)
 
-    passes = usage.passes or (usage,)
-    listed, long_shares = [rates_of(one) for one in passes], [_long(one, order) for one in passes]
-    rates = [TYPICAL if own.input is None or own.cache_read is None else own for own in listed]
-    prices, nominal = (list(map(Prices.with_long_writes, each, long_shares)) for each in (listed, rates))
-    costs = list(map(Prices.cost, prices, passes))
-    cost = None if None in costs else round(sum(filter(None, costs)), 8)
-    nominal_input = sum(filter(None, map(Prices.input_cost, nominal, passes)))
-    return Bill(
-        prices[0], cost, nominal[0], nominal_input, rates[0], sum(map(Prices.read_cost, prices, passes)) if cost else 0
-    )
+def _bill_of_pass(order: Order, usage: Usage, listed: Prices) -> Bill:
+    rates, long_share = TYPICAL if listed.input is None or listed.cache_read is None else listed, _long(usage, order)
+    prices, nominal = listed.with_long_writes(long_share), rates.with_long_writes(long_share)
+    cost = prices.cost(usage)
+    return Bill(prices, cost, nominal, nominal.input_cost(usage) or 0, rates, prices.read_cost(usage) if cost else 0)
 
 
 def _served(asked: str, named: str, price_list: Callable[[str], PriceList], *, strictly: bool = False) -> PriceList:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import repeat
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices, calc_unit_price
@@ -55,6 +56,7 @@ class Prices(Struct, frozen=True):
         return round(of_input + (usage.output or 0) * self.output / _MILLION, 8)
 
 
+_LISTED_AS = [f"{name}_mtok" for name in Prices.__struct_fields__]
 # A share of the bill depends only on the proportions of the prices, which are much the same for every model.
 TYPICAL = Prices(input=3.0, cache_read=0.3, cache_write=3.75, output=15.0, cache_write_1h=6.0)
 
@@ -72,9 +74,9 @@ class PriceList(Struct, frozen=True):
     def at(self, now: float, prompt_tokens: int, tier: str = "", speed: str = "") -> Prices:
         prices = Prices()
         if self.listed:
-            context = {name: value for name, value in (("service_tier", tier), ("speed", speed)) if value}
+            context = ({"service_tier": tier} if tier else {}) | ({"speed": speed} if speed else {})
             table = vars(self.listed.get_prices(datetime.fromtimestamp(now, UTC), context))
-            prices = Prices(*[_price(table.get(f"{name}_mtok"), prompt_tokens) for name in Prices.__struct_fields__])
+            prices = Prices(*map(_price, map(table.get, _LISTED_AS), repeat(prompt_tokens)))
         if self.own:
             prices = replace(
                 prices, **{"cache_write_1h": self.own.get("cache_write", prices.cache_write_1h), **self.own}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from enum import StrEnum, auto
+from operator import attrgetter
 from typing import NamedTuple
 
 from prefixwatch._lineage.evidence import Table, those
@@ -55,8 +56,10 @@ class _Gap(NamedTuple):
 
 def asks_for_summary(prompt: Prompt) -> bool:
     """Whether a known client's phrase says that this request is the one that writes a summary."""
-    marked = prompt.newest() if prompt.has("tools") else [*prompt.section("instructions"), *prompt.newest()]
-    return prompt.envelope.compacting or any(item.hint == "asks_summary" for item in marked)
+    marked = prompt.newest()
+    if prompt.has("instructions") and not prompt.has("tools"):
+        marked += prompt.section("instructions")
+    return prompt.envelope.compacting or "asks_summary" in map(attrgetter("hint"), marked)
 
 
 def signs_of_compaction(query: Query, old: Layout, trace: Trace, quoted: Sequence[Quotation]) -> frozenset[StrEnum]:

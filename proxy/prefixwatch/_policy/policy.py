@@ -116,9 +116,9 @@ class Policy(Struct, frozen=True):
     def unreviewed(self, prompt: Prompt, start: int = 0) -> dict[str, int]:
         """The kinds of large item that no one has signed off, each with a position from `start` on."""
         rules = self.rules
-        if rules.review_action == "off":
+        if rules.review_action == "off" or not (large := prompt.above(rules.review_tokens, start)):
             return {}
-        kinds = {_review_kind(prompt.items, at): at for at in prompt.above(rules.review_tokens, start)}
+        kinds = {_review_kind(prompt.items, at): at for at in large}
         signed = {"", *rules.reviewed, *(f"fragment:{name}" for name in rules.fragments)}
         return {kind: at for kind, at in kinds.items() if kind not in signed}
 

@@ -34,4 +34,4 @@ def encoding() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     """Count in slices: tiktoken panics on a run of a million spaces."""
-    return sum(len(encoding().encode_ordinary(piece)) for piece in slices(text))
+    return sum(map(len, map(encoding().encode_ordinary, slices(text))))

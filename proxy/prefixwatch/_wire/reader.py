@@ -101,7 +101,8 @@ class PromptReader:
         return Run.of("settings", "", None, [(element, pack(element))])
 
     def _settings(self, body: Body, profile: Profile) -> Part:
-        sent = b"\0".join([utf8(body.envelope.model), *map(body.fields.raw.get, fields_of(body, profile), repeat(b""))])
+        fields = fields_of(body.dialect, (*profile.settings, *profile.optional_settings))
+        sent = b"\0".join([utf8(body.envelope.model), *map(body.fields.raw.get, fields, repeat(b""))])
         key = xxh3_128_intdigest(sent, self._seeds[body.dialect.name, profile.name, *profile.settings])
         if stretch := self._stretches.get(key):
             return Part("settings", stretch)

@@ -1,15 +1,18 @@
 """The request's parameters that the provider's cache depends on, as blocks."""
 
+from functools import cache
+
 from prefixwatch._cache.profiles import COMMON_DEFAULTS, OTHER_SPELLINGS, Profile
 from prefixwatch._model.items import STATED, Block
 from prefixwatch._wire.body import Body
+from prefixwatch._wire.dialects.base import Dialect
 from prefixwatch._wire.values import compact
 
 
-def fields_of(body: Body, profile: Profile) -> list[str]:
-    """The top-level fields that hold them."""
-    names, spelled = (*profile.settings, *profile.optional_settings), body.dialect.setting_fields
-    return [field.partition(".")[0] for name in names for field in spelled.get(name, (name,))]
+@cache
+def fields_of(dialect: Dialect, names: tuple[str, ...]) -> list[str]:
+    """The top-level fields that hold these settings."""
+    return [field.partition(".")[0] for name in names for field in dialect.setting_fields.get(name, (name,))]
 
 
 def settings_of(body: Body, profile: Profile) -> list[Block]:

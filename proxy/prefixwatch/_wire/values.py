@@ -1,7 +1,7 @@
 """Reading JSON that may have any shape. A value of the wrong type reads as absent."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -35,10 +35,9 @@ def total_of(counts: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-def objects(value: object) -> Iterator[tuple[int, Json]]:
+def objects(value: object) -> list[tuple[int, Json]]:
     """The objects in a list, with their positions."""
-    if isinstance(value, list):
-        yield from ((at, element) for at, element in enumerate(value) if isinstance(element, dict))
+    return [(at, one) for at, one in enumerate(value) if isinstance(one, dict)] if isinstance(value, list) else []
 
 
 def compact(value: object) -> str:

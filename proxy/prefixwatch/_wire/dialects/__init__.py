@@ -16,7 +16,10 @@ _VERSION = re.compile(r"/v\d\w*(?=/)")
 
 def dialect_of(method: str, path: str) -> Dialect | None:
     """None for whatever is not a turn: token counts, files, embeddings."""
-    return next((dialect for dialect in DIALECTS if method == "POST" and dialect.endpoint.search(path)), None)
+    for dialect in DIALECTS if method == "POST" else ():
+        if dialect.endpoint.search(path):
+            return dialect
+    return None
 
 
 def base_url_mistake(path: str) -> str | None:

@@ -16,7 +16,9 @@ from prefixwatch._wire.dialects.media import OPENAI
 from prefixwatch._wire.values import Json, compact, count, obj, objects, string
 
 _DONE = b"[DONE]"  # This payload ends a stream. It is a convention of this dialect, and no part of server-sent events.
+_PLAIN_KEYS = {"role", "content"}  # most messages have no others
 _REASONING = ("reasoning_content", "reasoning")
+_TEXTS = {"content", "refusal", *_REASONING}
 _SIGNS_OF_A_LOOP = ("executed_tools", "annotations")  # Groq's own tools, and the citations of a web search
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
@@ -29,6 +31,8 @@ def _message(value: Any) -> list[Block]:
     if exact_role in ("tool", "function"):
         call_id = string(message.get("tool_call_id") or message.get("name"))
         return [marked(tool_result(blocks, "", call_id), message)]
+    if message.keys() <= _PLAIN_KEYS:
+        return openai.with_exact_role(blocks, exact_role)
     if speaker := string(message.get("name")):
         blocks = [replace(block, opaque=block.opaque + speaker) for block in blocks]
     if key := next((key for key in _REASONING if string(message.get(key))), None):
@@ -55,7 +59,7 @@ class _Parser(ReplyParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self._texts: dict[str, list[str]] = {key: [] for key in ("content", "refusal", *_REASONING)}
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: defaultdict[int, tuple[Json, list[str]]] = defaultdict(lambda: ({}, []))
         self._figures: Json = {}
         self._latest: Json = {}  # the last event that names the model
@@ -84,7 +88,7 @@ class _Parser(ReplyParser):
 
     def _take_delta(self, delta: Json) -> None:
         for key, piece in delta.items():
-            if key in self._texts:
+            if key in _TEXTS:
                 # Mistral sends a list of parts when the model reasons.
                 self.keep(self._texts[key], text_of_blocks(piece) if isinstance(piece, list) else piece)
             elif key in _SIGNS_OF_A_LOOP:
@@ -102,15 +106,15 @@ class _Parser(ReplyParser):
         self._finished = "choices" in body
 
     def reply(self) -> Reply:
-        calls = [
-            {"id": names["id"], "function": {"name": names["name"], "arguments": "".join(arguments)}}
-            for names, arguments in self._calls.values()
-        ]
-        message = {key: "".join(pieces) for key, pieces in self._texts.items()}
-        blocks = _message({**message, "role": "assistant", "tool_calls": calls})
+        message: Json = {key: "".join(pieces) for key, pieces in self._texts.items()}
+        if self._calls:
+            message["tool_calls"] = [
+                {"id": names["id"], "function": {"name": names["name"], "arguments": "".join(arguments)}}
+                for names, arguments in self._calls.values()
+            ]
         return Reply(
             "",
-            blocks,
+            _message(message | {"role": "assistant"}),
             replace(self._usage(), prompt_size=None) if self._looped else self._usage(),
             complete=self._finished and not self.failed,
             error=self.failed,

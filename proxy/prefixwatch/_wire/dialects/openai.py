@@ -106,12 +106,16 @@ def usage(counts: Json, input_name: str, output_name: str) -> Usage:
         # xAI and Gemini leave reasoning out of the output, but not out of the total.
         output = output and max(output, (count(counts.get("total_tokens")) or 0) - total)
     lifetimes = obj(figures.get("cache_write_tokens_details") or figures.get("cache_creation"))
-    looped = any(counts.get(name) for name in _SIGNS_OF_A_LOOP)
+    looped = any(map(counts.get, _SIGNS_OF_A_LOOP))
     return Usage(total, read, written, output, None if looped else total, _largest(lifetimes, _LONG_WRITES))
 
 
 def _largest(figures: Json, names: Set[str]) -> int | None:
-    return max((one for name in figures.keys() & names if (one := count(figures[name])) is not None), default=None)
+    largest = None
+    for name in figures.keys() & names:
+        if (one := count(figures[name])) is not None:
+            largest = max(one, largest or 0)
+    return largest
 
 
 def error(status: int, message: str, overflowing_param: str | None = None) -> Json:
