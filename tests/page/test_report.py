@@ -225,6 +225,7 @@ async def test_a_team_comes_from_the_header_or_from_the_name_of_a_keys_digest(pr
     assert dict(await rows_of(site, "by=team", "team", "turns")) == Counter(team for _, team in senders)
     assert await site.counts("turns_total", "team", verdict="new", team="payments") == {"payments": 3}
     assert ada[:12] in await (await site.get(f"/turns/{turns[0]['id']}")).text()
+    assert token[:12] not in await (await site.get(f"/turns/{turns[4]['id']}")).text()
     assert not any("x-prefixwatch-team" in one.headers for one in provider.received)
     await until(lambda: recording.read_text().count('"x-prefixwatch-team": "payments"') == 3)
 

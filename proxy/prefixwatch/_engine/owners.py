@@ -1,9 +1,9 @@
 """Whose turn it is: its team, and the digests by which an operator can find its key and its session."""
 
 import hashlib
-from typing import NamedTuple
 
 from cachetools import TTLCache
+from msgspec import Struct
 
 from prefixwatch._config import DIGEST_CHARS, Config
 from prefixwatch._engine.intake import Request
@@ -17,7 +17,7 @@ _SCHEMES = ("bearer", "basic")
 _IDLE_TEAM_SECONDS = 86_400  # after which a team's place can go to another
 
 
-class Owner(NamedTuple):
+class Owner(Struct, frozen=True):
     team: str | None = None
     key_digest: str = ""
     session_digest: str = ""
@@ -33,11 +33,15 @@ class Owners:
         self._shows_digests = not config.store.secret.get_secret_value()
 
     def of(self, request: Request, client: Client) -> Owner:
-        keys = f"{request.credential} {request.headers.get(TOKEN_HEADER, '')}".split()
-        digests = [_digest_of(key) for key in keys if key.lower() not in _SCHEMES]
-        named = next(filter(None, map(self._by_digest.get, digests)), None)
-        shown = digests[0] if digests and self._shows_digests else ""
-        return Owner(self._bounded(client.team) if client.team else named, shown, self.session_digest(client.session))
+        """A client token's digest is never kept, since a person may have chosen a token that can be guessed."""
+        token = request.headers.get(TOKEN_HEADER, "").split()
+        keys = [key for key in request.credential.split() if key.lower() not in _SCHEMES and key not in token]
+        shown = _digest_of(keys[0]) if keys and self._shows_digests else ""
+        team = self._bounded(client.team) if client.team else self._listed_team([*keys, *token])
+        return Owner(team, shown, self.session_digest(client.session))
+
+    def _listed_team(self, keys: list[str]) -> str | None:
+        return next(filter(None, map(self._by_digest.get, map(_digest_of, keys))), None) if self._by_digest else None
 
     def session_digest(self, session: str) -> str:
         """Unlike the keys that match turns, this is the same for every caller, so that an operator can search by it."""
