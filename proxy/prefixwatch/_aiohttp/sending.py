@@ -1,7 +1,7 @@
 """Sending a body that is in memory on one of a session's connections.
 
 `ClientSession.request` would keep the body until the reply ends, write it apart from its headers, and first prepare
-for redirects, cookies and tracing. That takes a tenth of all the time that the proxy spends on a turn.
+for redirects, cookies and tracing. That would add about 7% to the CPU time that the proxy spends on a turn.
 """
 
 import asyncio

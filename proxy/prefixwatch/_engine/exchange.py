@@ -48,7 +48,7 @@ class Exchange:
         """The exchange lists itself in `live`, under its id's suffix, for as long as its driver runs."""
         config, route = services.config, request.route
         client = identify(request.headers, config.agent, config.release)
-        conversation, suffix = _IDS.randbytes(6).hex(), _IDS.randbytes(4).hex()
+        conversation, suffix = f"{_IDS.getrandbits(48):012x}", f"{_IDS.getrandbits(32):08x}"
         ids = conversation, suffix, f"{conversation}-{suffix}"
         self._services, self._live, self.dialect, self._lease = services, live, request.dialect, request.lease
         progress = Progress(

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from heapq import nlargest
 from itertools import compress
 
 from prefixwatch._model.columns import CALL, FRAGMENT, RESULT, SYSTEM, USER
@@ -41,8 +42,8 @@ def draw_up(prompt: Prompt, limit: int | None, size: int | None, *, whole: bool)
 def _largest(sizes: list[int], start: int) -> list[int]:
     """The positions of the largest items from `start` on. Of equal ones, the first."""
     left, found = sizes[start:], []
-    for _ in left[:_LARGEST]:
-        at = left.index(max(left))
+    for size in nlargest(_LARGEST, left):
+        at = left.index(size)
         left[at] = -1
         found.append(start + at)
     return found

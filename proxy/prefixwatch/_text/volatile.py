@@ -6,13 +6,16 @@ boundaries and look-aheads takes longer than tokenising does.
 
 import re
 
+_DAYS = "|".join(f"{day}(?:day)?" for day in ("Mon", "Tues?", "Wed(?:nes)?", "Thu(?:rs)?", "Fri", "Sat(?:ur)?", "Sun"))
+_MONTHS = (
+    "Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    "|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?"
+)
 _FORWARD = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
         r"-(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}",  # the rest of a UUID, which then joins its first group
-        r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?\b",
-        r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
-        r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b",
+        rf"(?:{_DAYS}|{_MONTHS})\b",
         r"tmp[./]?\w{6,}",
         r"[0-9]\w*(?:[.,:][0-9]\w*)*(?: [AaPp][Mm]\b)?",  # from a digit to the end of its word, number or clock
     )
