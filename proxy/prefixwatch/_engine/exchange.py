@@ -4,7 +4,9 @@ import asyncio
 import random
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixwatch._engine.driver import Driver
 from prefixwatch._engine.intake import Overloaded, Reading, Request
@@ -30,13 +32,13 @@ _ASSUMED_LIFETIME = 300  # seconds, for a cache that only evicts
 Receiver = Callable[[Turn, float | None, str, bytes], None]  # with its reply's time, content type and body
 
 
-class Refusal(NamedTuple):
+class Refusal(Struct, frozen=True):
     status: int
     body: Json
     headers: dict[str, str]
 
 
-class Admission(NamedTuple):
+class Admission(Struct, frozen=True):
     body: bytes = b""  # decoded; empty if it could not be read
     rewritten: bool = False  # whether `body` is to be forwarded in place of the request's own
     refusal: Refusal | None = None
@@ -97,7 +99,7 @@ class Exchange:
                 raise
         if finding := self.progress.refusal:
             self._state.update(repairs=(), repair_action=None)
-            return admission._replace(refusal=self._refusal(finding))
+            return replace(admission, refusal=self._refusal(finding))
         self._state.update(forwarded=True)
         return admission
 

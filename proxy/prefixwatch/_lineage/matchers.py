@@ -8,7 +8,9 @@ The keys are part of the stored format: replicas of different releases find each
 
 from collections.abc import Mapping, Sequence
 from itertools import islice, takewhile
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from prefixwatch._lineage.evidence import CANDIDATE, E, Link, meets, those
 from prefixwatch._lineage.query import REPLIES_SEARCHED, Caller, Ending, Query, Replay
@@ -21,7 +23,7 @@ from prefixwatch._text.strings import utf8
 _ENDS_SEARCHED = 8  # a turn that failed has no reply, so its prompt may end at any of the last few items
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     depth: int
     evidence: Mapping[E, object]
 

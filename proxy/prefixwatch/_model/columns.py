@@ -8,7 +8,10 @@ from array import array
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import compress, count
-from typing import NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from prefixwatch._model.items import MESSAGE_TOKENS, Item, Trait
 
@@ -34,7 +37,7 @@ def _translation(letters: bytes) -> bytes:
     return bytes(byte in letters for byte in range(256))
 
 
-class Columns(NamedTuple):
+class Columns(Struct, frozen=True, gc=False):
     digests: bytes
     tokens: bytes  # an array of unsigned integers
     letters: bytes
@@ -73,14 +76,16 @@ class Columns(NamedTuple):
         packed = map(bytes, (digests, tokens, letters, marks, firsts, calls, results))
         weight = sum(tokens) + MESSAGE_TOKENS * sum(firsts)
         largest = max(tokens, default=0)
-        return cls._make([*packed, weight, doubtful, media, finer, largest, largest_result, largest_fragment])
+        fields: list[Any] = [*packed, weight, doubtful, media, finer, largest, largest_result, largest_fragment]
+        return cls(*fields)
 
     @classmethod
     def join(cls, parts: Sequence["Columns"]) -> "Columns":
         """The columns of several runs of items, one after another. There must be at least one."""
-        columns = list(zip(*parts, strict=True))
+        columns = list(zip(*map(astuple, parts), strict=True))
         packed, sums, maxima = columns[:_SUMS_AT], columns[_SUMS_AT:_MAXIMA_AT], columns[_MAXIMA_AT:]
-        return cls._make([*map(b"".join, packed), *map(sum, sums), *map(max, maxima)])
+        fields: list[Any] = [*map(b"".join, packed), *map(sum, sums), *map(max, maxima)]
+        return cls(*fields)
 
     def sizes(self) -> list[int]:
         return array("Q", self.tokens).tolist()
@@ -106,4 +111,4 @@ class Columns(NamedTuple):
             yield range(start, stop)
 
 
-_SUMS_AT, _MAXIMA_AT = map(Columns._fields.index, ("weight", "largest"))
+_SUMS_AT, _MAXIMA_AT = map(Columns.__struct_fields__.index, ("weight", "largest"))

@@ -7,7 +7,6 @@ its reply. A conversation's records share one key, which lives as long as the co
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -32,7 +31,7 @@ class Announcement(Struct, frozen=True):
     claims: str | None  # the address of the turn whose first child it means to be
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, frozen=True):
     """What an announcement found in its place."""
 
     displaced: str | None = None  # the turn that the index named for the same prompt

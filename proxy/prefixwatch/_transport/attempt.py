@@ -1,8 +1,8 @@
 """One attempt to send a turn. There is a second only when the provider rejects the repairs of the first."""
 
 from functools import partial
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -16,7 +16,7 @@ from prefixwatch._transport.buffers import BufferLease
 from prefixwatch._wire.bounds import OutOfBounds
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """What the attempts of one turn have in common."""
 
     route: Route

@@ -145,9 +145,9 @@ class Relay:
             exchange.abandon()
 
     async def _forward(self, request: web.BaseRequest, attempt: Attempt) -> web.StreamResponse:
-        exchange, (route, target, _, _) = attempt.exchange, attempt.call
+        exchange, route = attempt.exchange, attempt.call.route
         try:
-            upstream = await self._upstreams.send(route, "POST", target, attempt.headers, attempt.body)
+            upstream = await self._upstreams.send(route, "POST", attempt.call.target, attempt.headers, attempt.body)
         except _UPSTREAM_FAILURES as error:
             response = self._unreachable(exchange.dialect, route, error, await exchange.headers())
             exchange.reply_began(response.status, {})

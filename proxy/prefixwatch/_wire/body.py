@@ -14,7 +14,7 @@ from prefixwatch._model.runs import Origin
 from prefixwatch._wire import bounds
 from prefixwatch._wire.dialects.base import Dialect, Fields, Source
 from prefixwatch._wire.envelopes import Envelopes
-from prefixwatch._wire.stretches import Stretch, Stretches
+from prefixwatch._wire.stretches import Stretch, Stretches, length_of
 from prefixwatch._wire.values import without_lone_surrogates
 
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
@@ -75,7 +75,7 @@ class Body:
         self.text, self.stretches = text, stretches_of(text)
         if opening := list_opening(self._field).search(text):
             self.messages_at, self.known = opening.end(), self.stretches.recall(opening.end())
-            self.rest_at = opening.end() + sum([stretch.length for stretch in self.known])
+            self.rest_at = opening.end() + length_of(self.known)
             # The name could also be that of a nested list. A placeholder in the cut shows whether it was the real one.
             view = memoryview(text)
             with suppress(msgspec.DecodeError):

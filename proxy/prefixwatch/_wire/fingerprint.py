@@ -67,7 +67,7 @@ class Fingerprinter:
         return digest, int.from_bytes(digest) ^ hash((block.signature, block.media, block.counted, block.trait))
 
     def _measure(self, block: Block, digest: bytes) -> Item:
-        text_tokens, normalized, loosest = self._measurer.measure(block)
+        measure = self._measurer.measure(block)
         is_text = block.kind == "text"
         name = phrases.fragment_kind(block.text) if is_text and block.role != "model" else block.name
         generated = block.kind == "call" and len(block.call_id.replace(block.name, "")) >= _UNIQUE_ID_CHARS
@@ -75,11 +75,11 @@ class Fingerprinter:
         media, long_input = block.media, is_text and block.role != "model" and len(block.text) >= CHUNK_CHARS
         return Item(
             digest=digest,
-            normalized=normalized.digest()[:_LOOSE_DIGEST_BYTES],
-            masked=loosest.digest()[:_LOOSE_DIGEST_BYTES],
+            normalized=measure.normalized.digest()[:_LOOSE_DIGEST_BYTES],
+            masked=measure.masked.digest()[:_LOOSE_DIGEST_BYTES],
             kind=block.kind,
             role=block.role,
-            tokens=text_tokens + media.tokens,
+            tokens=measure.tokens + media.tokens,
             chars=len(block.text),
             name=label(name),
             call=self._hash(utf8(block.call_id or block.name), size=CALL_BYTES)
@@ -90,7 +90,7 @@ class Fingerprinter:
             sketch=self._sketch(block.text) if is_text and block.role == "system" else b"",
             hint=phrases.hint(block),
             trait=block.trait or ("no_id" if block.kind == "call" and not block.call_id else ""),
-            doubtful=round(text_tokens * _doubtful_share(block)) + media.tokens - media.least,
+            doubtful=round(measure.tokens * _doubtful_share(block)) + media.tokens - media.least,
             media=media.tokens,
             finer=media.finer,
             segments=segments.fingerprint(block.text, self._seed) if long_input else b"",

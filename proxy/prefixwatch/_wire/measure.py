@@ -4,9 +4,9 @@ import re
 import secrets
 from contextlib import suppress
 from hashlib import blake2b
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 from xxhash import xxh3_128
 
 from prefixwatch._model.items import Block
@@ -23,7 +23,7 @@ _STEP_CHARS = 1024  # up to twice this much of a growing text is measured again
 _MEASURE_BYTES = 1200
 
 
-class Measure(NamedTuple):
+class Measure(Struct, frozen=True):
     tokens: int
     normalized: blake2b  # of the text without its key order and white space
     masked: blake2b  # also without its times, dates, generated ids and counters

@@ -9,7 +9,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby, repeat
+from itertools import repeat
+from operator import attrgetter
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -28,7 +29,7 @@ from prefixwatch._wire.envelopes import Envelopes
 from prefixwatch._wire.fingerprint import Fingerprinter
 from prefixwatch._wire.memo import Memo
 from prefixwatch._wire.settings import citations_setting, fields_of, settings_of
-from prefixwatch._wire.stretches import Stretch, Stretches
+from prefixwatch._wire.stretches import Stretch, Stretches, messages_in
 
 _ELEMENT_BYTES = 400  # reading an element takes as long as reading this many bytes of text, however short it is
 _UNPACK_BYTES = 32  # the same for an element that was read before
@@ -53,15 +54,14 @@ class PromptReader:
         *of_the_head, of_messages = body.dialect.sources
         try:
             parts = [self._settings(body, profile)]
-            parts += [self._field(body, source) for source in of_the_head if source.field in body.fields.raw]
+            for source in of_the_head:
+                if source.field in body.fields.raw:
+                    parts.append(self._field(body, source))
             parts += self._messages(body, of_messages)
         except (ValueError, RecursionError) as error:
             raise unparsable(error) from None
-        new = [one for part in parts for one in part.elements if isinstance(one, New)]
-        work = sum([_ELEMENT_BYTES + len(block.text) + len(block.opaque) for one in new for block in one.blocks])
-        return Draft(
-            body, profile, parts, extent_of(parts), work + _UNPACK_BYTES * len(body.elements(of_messages.field))
-        )
+        work = _UNPACK_BYTES * len(body.elements(of_messages.field)) + _work_of_new(parts)
+        return Draft(body, profile, parts, extent_of(parts), work)
 
     def finish(self, draft: Draft) -> Prompt:
         body, profile = draft.body, draft.profile
@@ -124,15 +124,15 @@ class PromptReader:
             yield Part("messages", Stretch(()), field, _start(body, source), self._elements(body, source, messages, 0))
             return
         yield Part("messages", Stretch(tuple([run for one in known if one.open_hash is None for run in one.runs])))
-        skipped = sum([stretch.messages for stretch in known])
-        for places, key, stretch in body.stretches.cut(known, body.rest_at, messages):
+        skipped = messages_in(known)
+        for cut in body.stretches.cut(known, body.rest_at, messages):
             # Behind a stretch that was dropped from the memo, or has changed, the next ones may still be there.
-            if key and stretch.open_hash is None and (ready := self._stretches.get(key)):
+            if cut.key and cut.stretch.open_hash is None and (ready := self._stretches.get(cut.key)):
                 yield Part("messages", ready)
             else:
-                start = skipped + places.start
-                elements = self._elements(body, source, messages[places.start : places.stop], start)
-                yield Part("messages", stretch, field, start, elements, key)
+                start = skipped + cut.messages.start
+                elements = self._elements(body, source, messages[cut.messages.start : cut.messages.stop], start)
+                yield Part("messages", cut.stretch, field, start, elements, cut.key)
 
     def _elements(self, body: Body, source: Source, elements: Sequence[Raw], start: int) -> list[Remembered | New]:
         seed = self._seeds["element", body.dialect.name, source.field, body.hosted]
@@ -156,15 +156,18 @@ class PromptReader:
 
     def _runs(self, part: Part) -> tuple[Run, ...]:
         """Messages that could lead the list get runs of their own, since only the whole body shows whether they do."""
-        elements = [self._count(one, part.section) if isinstance(one, New) else one for one in part.elements]
         runs, start = list(part.stretch.runs), part.start
         leading = part.section == "messages" and not (runs and runs[-1].section == "messages")
-        sections = []
-        for element, _ in elements:
+        groups: list[tuple[Section, list[Remembered]]] = []
+        for one in part.elements:
+            element, packed = self._count(one, part.section) if isinstance(one, New) else one
             leading = leading and element.section != "messages"
-            sections.append(element.section if leading else part.section)
-        for section, group in groupby(zip(sections, elements, strict=True), lambda pair: pair[0]):
-            run = Run.of(section, part.field, start, [element for _, element in group])
+            section = element.section if leading else part.section
+            if not groups or groups[-1][0] != section:
+                groups.append((section, []))
+            groups[-1][1].append((element, packed))
+        for section, elements in groups:
+            run = Run.of(section, part.field, start, elements)
             runs.append(runs.pop().followed_by(run) if runs and runs[-1].section == section else run)
             start = None if start is None else start + len(run.elements)
         if part.key:
@@ -174,15 +177,24 @@ class PromptReader:
     def _count(self, new: New, section: Section) -> Remembered:
         blocks, rendered = new.blocks, new.rendered
         items = self._fingerprinter.items(blocks, listed=section == "messages")
-        marked = [(at, block.breakpoint) for at, block in enumerate(blocks) if block.breakpoint]
+        marked = [(bisect_right(rendered, at), one.breakpoint) for at, one in enumerate(blocks) if one.breakpoint]
         element = Element(
             section=_section_when_leading(blocks),
-            items=tuple([items[at] for at in rendered]),
-            pointers=tuple([blocks[at].pointer for at in rendered]),
+            items=tuple(map(items.__getitem__, rendered)),
+            pointers=tuple(map(attrgetter("pointer"), new.rendered_blocks)),
             offsets=tuple(rendered),
-            breakpoints=tuple([(bisect_right(rendered, at), lifetime) for at, lifetime in marked]),
+            breakpoints=tuple(marked),
         )
         return element, self._packed.put(new.key, pack(element))
+
+
+def _work_of_new(parts: Sequence[Part]) -> int:
+    work = 0
+    for part in parts:
+        for element in part.elements:
+            for block in element.blocks if isinstance(element, New) else ():
+                work += _ELEMENT_BYTES + len(block.text) + len(block.opaque)
+    return work
 
 
 def _section_when_leading(blocks: Sequence[Block]) -> Section:

@@ -7,8 +7,8 @@ it is full. Only what follows that goes to the JSON parser.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_128_intdigest
@@ -34,7 +34,15 @@ class Stretch(Struct, frozen=True, gc=False):
         return sum([run.footprint for run in self.runs])
 
 
-class Cut(NamedTuple):
+def messages_in(stretches: Iterable[Stretch]) -> int:
+    return sum(map(attrgetter("messages"), stretches))
+
+
+def length_of(stretches: Iterable[Stretch]) -> int:
+    return sum(map(attrgetter("length"), stretches))
+
+
+class Cut(Struct, frozen=True):
     """Some of the messages that were parsed, and the stretch that they will form."""
 
     messages: range  # positions among the parsed messages
@@ -87,13 +95,13 @@ class Stretches:
 
     def cut(self, known: Sequence[Stretch], at: int, messages: Sequence[Raw]) -> Iterator[Cut]:
         """Divide the messages that follow the `known` stretches, and start at the byte `at`."""
-        first_at = at - sum([one.length for one in known])
+        first_at = at - length_of(known)
         base = (
             known[-1]
             if known and known[-1].open_hash is not None
             else Stretch((), capacity=_capacity_after(at - first_at))
         )
-        start, index = at - base.length, sum([one.messages for one in known]) - base.messages
+        start, index = at - base.length, messages_in(known) - base.messages
         first, capacity, stable = 0, base.capacity, _count_stable(messages)
         for number in range(stable):
             separator = _SEPARATOR.match(self._text, at + len(messages[number]))
