@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.periods import Cover
-from prefixwatch._report.totals import Problem, Totals, failure_of, problems_of, totals_of
+from prefixwatch._report.totals import Problem, Totals, add_to, failure_of, problems_of, totals_of
 from prefixwatch._text.strings import label
 
 Key = TypeVar("Key", bound=Hashable)
@@ -48,7 +48,7 @@ class Tally(Struct, array_like=True, gc=False):
         return _known(self.labels.problems)
 
     def add(self, other: "Tally") -> None:
-        _add(self.totals, other.totals)
+        add_to(self.totals, other.totals)
         self.first = min(self.first, other.first)
         if other.last >= self.last:
             self.last, self.example = other.last, other.example
@@ -89,7 +89,7 @@ def merged(tallies: Iterable[Tally]) -> list[Tally]:
 def total(tallies: Iterable[Tally]) -> Totals:
     totals: dict[str, int] = {}
     for tally in tallies:
-        _add(totals, tally.totals)
+        add_to(totals, tally.totals)
     return Counter(totals)
 
 
@@ -103,9 +103,3 @@ def grouped(tallies: Iterable[Tally], key: Callable[[Tally], Key]) -> dict[Key, 
 @lru_cache(maxsize=4096)
 def _known(problems: tuple[tuple[str, str, str, str], ...]) -> Sequence[Problem]:
     return tuple(problem for problem in map(Problem._make, problems) if problem.is_known)
-
-
-def _add(totals: dict[str, int], more: dict[str, int]) -> None:
-    """This is about twice as fast as `Counter.update`, and a view adds up thousands of tallies."""
-    for name, amount in more.items():
-        totals[name] = totals.get(name, 0) + amount

@@ -146,6 +146,12 @@ def totals_of(turns: Iterable[Turn]) -> Totals:
     return totals
 
 
+def add_to(totals: dict[str, int], more: dict[str, int]) -> None:
+    """This is about twice as fast as `Counter.update`, and a view adds up thousands of tallies."""
+    for name, amount in more.items():
+        totals[name] = totals.get(name, 0) + amount
+
+
 def count_loss(loss: Loss, totals: Totals) -> None:
     """A needless write loses money and no tokens."""
     if loss.tokens:

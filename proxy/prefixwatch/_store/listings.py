@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
 from prefixwatch._model.turn import Turn
 from prefixwatch._report.tallies import Counted
-from prefixwatch._report.totals import Totals
+from prefixwatch._report.totals import Totals, add_to
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import key
@@ -20,7 +20,7 @@ _LISTED = 20_000
 _MARKS: dict[Having, str] = {"": "", "problems": "!", "refusals": "r", "failures": "f"}
 
 
-class Listing(NamedTuple):
+class Listing(Struct, frozen=True):
     """One list of conversations. An empty field matches all."""
 
     agent: str = ""
@@ -58,7 +58,7 @@ def conversation_writes(counted: Counted, ttl: int) -> Iterator[op.Operation]:
     ends: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)
     for turn, tally in counted:
         name = turn.conversation.encode()
-        totals[name].update(tally.totals)
+        add_to(totals[name], tally.totals)
         ends[name][b"=latest"] = turn.address.encode()
         if turn.parent_conversation != turn.conversation:
             ends[name][b"=first"] = turn.address.encode()

@@ -16,7 +16,7 @@ from msgspec import Struct
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Finding, Turn
 from prefixwatch._report.tallies import Counted, Labels, Tally
-from prefixwatch._report.totals import Problem, Totals, count_loss, problems_of
+from prefixwatch._report.totals import Problem, Totals, add_to, count_loss, problems_of
 from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import RELEASE_TTL, key
@@ -99,8 +99,8 @@ def _writes_for(name: Name, counted: Counted, start: dict[bytes, bytes]) -> Iter
     problems: defaultdict[str, Totals] = defaultdict(Counter)
     values = {b"=last": b"%f" % turns[-1].time}
     for turn, tally in counted:
-        totals.update(tally.totals)
-        for problem, loss in problems_of(turn):
+        add_to(totals, tally.totals)
+        for problem, loss in problems_of(turn) if tally.labels.problems else ():
             added = problems[codec.NEWER_TOTAL * (problem.subject in codec.NEWER_VALUES) + problem.label]
             added["turns"] += 1
             count_loss(loss, added)
