@@ -6,9 +6,13 @@ import json
 import re
 from contextlib import asynccontextmanager, suppress
 
+import aiohttp
 import pytest
 
+from tests.support.programs import PATIENCE_SECONDS
+
 TURN, OTHER = "/v1/chat/completions", "/v1/files"
+PATIENCE = aiohttp.ClientTimeout(total=PATIENCE_SECONDS)
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 TOO_LARGE = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: 2\r\n\r\n{}"
 
@@ -87,3 +91,40 @@ async def test_http_proxy_gets_the_whole_url_and_its_own_credentials(start_proxy
             f"POST {provider.url}{path}?a=1 HTTP/1.1\r\nHost: 127.0.0.1:{provider.port}\r\n".encode()
         )
         assert head.count(b"Proxy-Authorization: Basic " + base64.b64encode(b"ada:dummy")) == 1
+
+
+async def test_nor_after_a_reply_that_came_before_the_upload_began(start_proxy, client):
+    writers = []
+
+    async def note_the_writer(reader, writer, head):
+        writers.append(writer)
+        await accept(reader, writer, head)
+
+    async with listening(note_the_writer) as (address, connections):
+        proxy = await start_proxy(upstream=f"http://{address}")
+        await (await client.post(proxy.url + TURN, data=body_of(0))).read()
+        writers[0].write(TOO_LARGE)
+        for size in (3 << 20, 0):
+            reply = await client.post(proxy.url + TURN, data=body_of(size), timeout=PATIENCE)
+            await reply.read()
+    assert (reply.status, len(connections)) == (200, 2)
+
+
+async def test_downloads_leave_no_timer_behind_for_the_next_turns(start_proxy, client):
+    """Whether aiohttp starts one depends on how a reply's last bytes arrive, so there are many sizes."""
+    sizes = range(500_000, 2_000_000, 50_000)
+
+    async def answer(reader, writer, head):
+        if asked := re.search(rb"size=(\d+)", head):
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %b\r\n\r\n" % asked[1] + bytes(int(asked[1])))
+        else:
+            await accept(reader, writer, head)
+
+    async def download_then_ask(size):
+        assert len(await (await client.get(f"{proxy.url}{OTHER}?size={size}")).read()) == size
+        await asyncio.sleep(2.1)
+        return (await client.post(proxy.url + TURN, data=body_of(0))).status
+
+    async with listening(answer) as (address, _):
+        proxy = await start_proxy(process=True, upstream=f"http://{address}", network={"idle_seconds": 2})
+        assert set(await asyncio.gather(*map(download_then_ask, sizes))) == {200}

@@ -14,11 +14,14 @@ _EXPIRY = "prefixwatch_expiry"  # An attribute of a pooled connection's protocol
 
 
 class KeepAliveResponse(aiohttp.ClientResponse):
-    """Notes the timeout for `KeepAliveConnector`."""
+    """Notes the timeout for `KeepAliveConnector`. The session's read timeout ends with the headers."""
 
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         protocol = connection.protocol  # A short reply has already released its connection when `start` returns.
         await super().start(connection)
+        if protocol is not None:  # aiohttp's read timer can outlive a reply, and would then fail the next request.
+            protocol.read_timeout = None
+            protocol.start_timeout()
         if "keep-alive" in self.headers and (announced := _TIMEOUT.search(",".join(self.headers.getall("keep-alive")))):
             seconds = float(announced[1]) - _MARGIN_SECONDS
             self.content.on_eof(lambda: setattr(protocol, _EXPIRY, monotonic() + seconds))

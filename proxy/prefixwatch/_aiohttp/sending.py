@@ -33,21 +33,20 @@ class SentOnce:
         if connection.closed or not writer.transport:
             raise aiohttp.ServerDisconnectedError
         writer.transport.writelines((head, body[:_WRITE_BYTES]))
-        if len(body) > _WRITE_BYTES or writer.protocol.writing_paused:
-            return asyncio.create_task(self._write_rest(body[_WRITE_BYTES:], connection, writer))
-        self._released()
-        return None
+        if len(body) <= _WRITE_BYTES and not writer.protocol.writing_paused:
+            self._released()
+            return None
+        writing = asyncio.create_task(self._write_rest(body[_WRITE_BYTES:], writer))
+        # If the reply ends first, the upstream would take the next request on this connection for more of the body.
+        writing.add_done_callback(lambda task: connection.close() if task.cancelled() else None)
+        return writing
 
-    async def _write_rest(self, rest: memoryview, connection: Connection, writer: StreamWriter) -> None:
-        try:
-            with suppress(OSError):  # whoever reads the reply is told that the connection broke
-                await writer.drain()
-                for start in range(0, len(rest), _WRITE_BYTES):
-                    await writer.write(rest[start : start + _WRITE_BYTES])
-                self._released()
-        except asyncio.CancelledError:  # the reply ended first, and the upstream may take what follows for the body
-            connection.close()
-            raise
+    async def _write_rest(self, rest: memoryview, writer: StreamWriter) -> None:
+        with suppress(OSError):  # whoever reads the reply is told that the connection broke
+            await writer.drain()
+            for start in range(0, len(rest), _WRITE_BYTES):
+                await writer.write(rest[start : start + _WRITE_BYTES])
+            self._released()
 
 
 class Sender:

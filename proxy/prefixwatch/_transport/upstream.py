@@ -67,7 +67,10 @@ class Upstreams:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
-        self._senders = {one.name: Sender(self._session, URL(one.url), self._proxies[one.name]) for one in routes}
+        self._senders = {
+            route.name: Sender(self._session, URL(route.url, encoded=True), self._proxies[route.name])
+            for route in routes
+        }
 
     async def send(
         self, route: Route, method: str, target: str, headers: CIMultiDict[str], body: object
