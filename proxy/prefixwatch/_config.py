@@ -83,8 +83,8 @@ def http_url(value: str) -> str:
     url = urlsplit(value)
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", value):
         raise ValueError("expected a URL such as https://api.example.com")
-    if url.username or url.query or url.fragment:
-        raise ValueError("an upstream's URL cannot hold a user name, a query or a fragment")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise ValueError("an upstream's URL cannot hold a user name, a password, a query or a fragment")
     return value.rstrip("/")
 
 

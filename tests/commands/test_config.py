@@ -83,6 +83,7 @@ def test_a_byte_order_mark_and_crlf_are_fine(tmp_path):
         ('listen = "8787"', "listen: expected HOST:PORT, not '8787'"),
         ('upstream = "api.example.com"', "upstream: expected a URL"),
         ('upstream = "https://user:hunter2@example.com"', "cannot hold a user name"),
+        ('upstream = "https://:hunter2@example.com"', "cannot hold a user name"),
         ('redis = "http://:hunter2@cache"', "redis: expected a URL such as redis://host:6379"),
         ('redis = "redis://:hunter2@cache:99999"', "redis: expected a URL such as redis://host:6379"),
         ('redis = "redis://:hunter2@cache?no_such_option=1"', "redis: expected a URL such as redis://host:6379"),
