@@ -128,6 +128,15 @@ async def test_a_conversation_belongs_to_its_token_whatever_key_the_client_signs
     assert [turn.verdict for turn in turns] == ["new", "new", "append"]
 
 
+@pytest.mark.parametrize("tokens", [["ada"], ["ada", "other"]])
+async def test_a_tokens_digest_is_not_kept_as_the_callers_key(start_signing, client, tokens):
+    proxy, turns = await start_signing(client_tokens=["ada"])
+    headers = [("x-prefixwatch-token", token) for token in tokens]
+    await client.post(f"{proxy.url}/model/{MODEL}/converse", json={"messages": messages_of(["Hi"])}, headers=headers)
+    await proxy.engine.idle()
+    assert [turn.key_digest for turn in turns] == [""]
+
+
 @pytest.mark.parametrize("header", [{"origin": "https://site.example"}, {"host": "site.example"}])
 async def test_without_tokens_a_web_page_cannot_spend_the_credentials(start_signing, provider, client, header):
     proxy, _ = await start_signing()

@@ -34,10 +34,11 @@ class Owners:
 
     def of(self, request: Request, client: Client) -> Owner:
         """A client token's digest is never kept, since a person may have chosen a token that can be guessed."""
-        token = request.headers.get(TOKEN_HEADER, "").split()
-        keys = [key for key in request.credential.split() if key.lower() not in _SCHEMES and key not in token]
+        token = request.headers.get(TOKEN_HEADER, "")
+        own = "" if token and request.route.aws_region else request.credential  # there the token is the credential
+        keys = [key for key in own.split() if key.lower() not in _SCHEMES and key != token]
         shown = _digest_of(keys[0]) if keys and self._shows_digests else ""
-        team = self._bounded(client.team) if client.team else self._listed_team([*keys, *token])
+        team = self._bounded(client.team) if client.team else self._listed_team([*keys, *token.split()])
         return Owner(team, shown, self.session_digest(client.session))
 
     def _listed_team(self, keys: list[str]) -> str | None:
