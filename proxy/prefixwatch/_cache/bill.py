@@ -52,7 +52,8 @@ def bill_for(order: Order, reply: Reply, price_list: Callable[[str], PriceList],
 
 
 def _bill_of_pass(order: Order, usage: Usage, listed: Prices) -> Bill:
-    rates, long_share = TYPICAL if listed.input is None or listed.cache_read is None else listed, _long(usage, order)
+    rates = TYPICAL if listed.input is None or listed.cache_read is None else listed
+    long_share = _long(usage, order)
     prices, nominal = listed.with_long_writes(long_share), rates.with_long_writes(long_share)
     cost = prices.cost(usage)
     return Bill(prices, cost, nominal, nominal.input_cost(usage) or 0, rates, prices.read_cost(usage) if cost else 0)
