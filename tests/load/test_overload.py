@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 from yarl import URL
@@ -57,6 +58,40 @@ async def test_a_turn_that_is_passed_over_is_forwarded_priced_and_counted(start_
     await first
     await proxy.engine.idle()
     assert (await site.deliver(new_prompt()))["verdict"] == "new"
+
+
+@asynccontextmanager
+async def busy_event_loop():
+    async def work():
+        while True:
+            time.sleep(0.005)
+            await asyncio.sleep(0)
+
+    working = asyncio.create_task(work())
+    yield
+    working.cancel()
+
+
+async def test_judging_waits_while_relaying_needs_the_processor(start_proxy, provider, monkeypatch):
+    monkeypatch.setattr("prefixwatch._engine.workers._LONGEST_YIELD_SECONDS", PATIENCE_SECONDS)
+    proxy, finished = await start_proxy(network=ROOM), []
+    proxy.engine.sinks.add(finished.append)
+    async with busy_event_loop():
+        assert [(await post(provider, proxy, new_prompt())).status for _ in range(3)] == [200] * 3
+        await until(lambda: len(finished) == 2)
+        assert [turn.notes for turn in finished] == [["passed_over"]] * 2
+    await proxy.engine.idle()
+    assert finished[-1].verdict == "new"
+
+
+async def test_an_event_loop_that_is_never_idle_still_judges_some_turns(start_proxy, provider, monkeypatch):
+    monkeypatch.setattr("prefixwatch._engine.workers._LONGEST_YIELD_SECONDS", 0.05)
+    proxy, finished = await start_proxy(), []
+    proxy.engine.sinks.add(finished.append)
+    async with busy_event_loop():
+        await post(provider, proxy, new_prompt())
+        await until(lambda: finished)
+    assert finished[0].verdict == "new"
 
 
 async def test_a_turn_that_is_passed_over_is_charged_to_a_budget_that_warns(start_proxy, provider, counting):

@@ -85,7 +85,9 @@ class Intake:
 
     async def count(self, reading: Reading, *, forwarded: bool = False) -> Prompt:
         finish = partial(self._reader.finish, reading.draft)
-        return reading.prompt or await self._worker.count(finish, reading.draft.work, forwarded=forwarded)
+        if reading.is_slow_to_count:
+            return await self._worker.count(finish, len(reading.text), forwarded=forwarded)
+        return reading.prompt or await self._worker.run(finish)
 
     async def count_unrepaired(self, reading: Reading) -> Prompt:
         """Return the prompt that a forwarded request had before its repairs."""

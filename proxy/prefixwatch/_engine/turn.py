@@ -104,7 +104,7 @@ class TurnRunner:
         # An id is a conversation's id and a suffix, which stays the same in whichever conversation the turn lands.
         self._own_conversation, self._suffix = f"{_IDS.getrandbits(48):012x}", f"{_IDS.getrandbits(32):08x}"
         ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._worker, self._writer = Worker(ending), TurnWriter(services.store, self._suffix)
+        self._worker, self._writer = Worker(services.backlog, ending), TurnWriter(services.store, self._suffix)
         wait_seconds = config.store.wait_ms / 1000 if config.redis else None
         store_wait = StoreWaitBudget(wait_seconds, services.store.backend, self._worker, services.health)
         turn = Turn(
@@ -182,12 +182,10 @@ class TurnRunner:
             await gate.decide()
         await gate.open_if_safe(reading.prompt)
 
-        queued_bytes = len(reading.text) if reading.is_slow_to_count else 0
-        if queued_bytes and gate.decided and not services.backlog.has_room_for(queued_bytes):
+        if reading.is_slow_to_count and gate.decided and not services.backlog.has_room_for(len(reading.text)):
             return await self._pass_over(asked, config)
         try:
-            with services.backlog.holding(queued_bytes):
-                prompt = await intake.count(reading, forwarded=gate.decided)
+            prompt = await intake.count(reading, forwarded=gate.decided)
         except ClientLeft:
             return None
         services.matching.unstored.add(self._caller, self.exchange)
@@ -213,8 +211,7 @@ class TurnRunner:
         moved_weight = weight_of_moved_lines(reading.moved) if reading.moved else 0
         counterfactual = None
         if self._can_compare(request, config, prompt):
-            with services.backlog.holding(queued_bytes):
-                unrepaired = await intake.count_unrepaired(reading) if reading.unrepaired else prompt
+            unrepaired = await intake.count_unrepaired(reading) if reading.unrepaired else prompt
             counterfactual = await self._without_repairs(assessment.forecast.cache, unrepaired, prompt)
         return Judged(
             assessment, explanation, config, moved_weight, request.repair_action == "applied", counterfactual, filed

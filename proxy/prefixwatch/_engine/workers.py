@@ -5,9 +5,10 @@ stream. Large means much text that this replica has not read before, or a very l
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,24 +18,66 @@ MUCH_NEW_TEXT = 32 << 10
 _LONG_BODY = 1 << 20
 
 # Counting can take seconds and every other step is short, so they queue apart. So does a count that holds a request up.
+_COUNTS_AT_ONCE = 2
 _STEPS = ThreadPoolExecutor(2, "steps")
 _COUNTS_BEFORE_FORWARDING = ThreadPoolExecutor(3, "counting for limits")
-_COUNTS_AFTER_FORWARDING = ThreadPoolExecutor(2, "counting for verdicts")
+_COUNTS_AFTER_FORWARDING = ThreadPoolExecutor(_COUNTS_AT_ONCE, "counting for verdicts")
 
 _BEHIND = 1 / 8  # the share of the backlog's room from which a count has to queue for long
+_IDLE_ROUND_SECONDS = 0.002  # a round of the event loop that is shorter than this had little to relay
+_LONGEST_YIELD_SECONDS = 1.0  # so that the backlog still moves on an event loop that is never idle
 
 
 class ClientLeft(Exception):
     """The client left while its request was queued for counting."""
 
 
+class Backlog:
+    """The bodies that wait to be counted. This bounds judging, apart from the bound on relaying.
+
+    Judging gets only the time that relaying leaves. Otherwise the two would share the processor, and an overload would
+    build up unseen as connections that the event loop has not accepted, instead of here, where it costs only verdicts.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._counts = asyncio.Semaphore(_COUNTS_AT_ONCE)
+
+    @property
+    def is_behind(self) -> bool:
+        return self._bytes > _BEHIND * self._max_bytes
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether a body may join the queue. One that is alone always may."""
+        return not self._bytes or self._bytes + size <= self._max_bytes
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        self._bytes += size
+        try:
+            yield
+        finally:
+            self._bytes -= size
+
+    @asynccontextmanager
+    async def after_relaying(self) -> AsyncIterator[None]:
+        """Wait for the counts that are ahead, and then until the event loop has caught up with its other work."""
+        async with self._counts:
+            give_up_at = time.monotonic() + _LONGEST_YIELD_SECONDS
+            while (began := time.monotonic()) < give_up_at:
+                await asyncio.sleep(0)
+                if time.monotonic() - began < _IDLE_ROUND_SECONDS:
+                    break
+            yield
+
+
 class Worker:
     """Runs the steps of one turn."""
 
-    def __init__(self, ended: asyncio.Future[Any]) -> None:
+    def __init__(self, backlog: Backlog, ended: asyncio.Future[Any]) -> None:
         """`ended` is done once the turn's exchange has ended."""
         self.busy = False  # true while the turn waits for a thread
-        self._uses_threads, self._ended = False, ended
+        self._uses_threads, self._backlog, self._ended = False, backlog, ended
 
     def expect(self, *, new_text: int = 0, body: int = 0) -> None:
         """Say how many bytes the next steps have to deal with."""
@@ -50,14 +93,13 @@ class Worker:
         with self._waiting():
             return await asyncio.wrap_future(_STEPS.submit(step, *arguments))
 
-    async def count(self, step: Callable[[], T], new_text: int, *, forwarded: bool) -> T:
-        """Run a step that counts the tokens of so many bytes. Before forwarding, this can raise `ClientLeft`."""
-        if new_text <= MUCH_NEW_TEXT:
-            return await self.run(step)
+    async def count(self, step: Callable[[], T], body_bytes: int, *, forwarded: bool) -> T:
+        """Run a step that counts much new text in a body. Before forwarding, this can raise `ClientLeft`."""
         self._uses_threads = True
-        with self._waiting():
+        with self._waiting(), self._backlog.holding(body_bytes):
             if forwarded:
-                return await asyncio.wrap_future(_COUNTS_AFTER_FORWARDING.submit(step))
+                async with self._backlog.after_relaying():
+                    return await asyncio.wrap_future(_COUNTS_AFTER_FORWARDING.submit(step))
             queued = [step]  # A pool keeps even cancelled work until its place comes up, and with it the body.
             work = _COUNTS_BEFORE_FORWARDING.submit(lambda: queued.pop()())
             result = asyncio.wrap_future(work)
@@ -74,26 +116,3 @@ class Worker:
             yield
         finally:
             self.busy = False
-
-
-class Backlog:
-    """The bodies that wait to be counted, in bytes. This bounds judging, apart from the bound on relaying."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes, self.bytes = max_bytes, 0
-
-    @property
-    def is_behind(self) -> bool:
-        return self.bytes > _BEHIND * self._max_bytes
-
-    def has_room_for(self, size: int) -> bool:
-        """Whether a body may join the queue. One that is alone always may."""
-        return not self.bytes or self.bytes + size <= self._max_bytes
-
-    @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        self.bytes += size
-        try:
-            yield
-        finally:
-            self.bytes -= size
