@@ -108,4 +108,4 @@ def test_a_batch_is_counted_in_the_report_and_in_the_recording(run, provider, co
     done = run("--max-waste", "5", "--record", recording, "--", sys.executable, "-c", agent, "steady", "0")
     for report in (done.stderr, command("check", recording)[1]):
         assert "Judged 2 of 3 calls to a model." in report
-        assert report.endswith("Passed, but 1 call to a model was passed over.\n")
+        assert report.endswith("Passed, but 1 call to a model was skipped.\n")

@@ -1,4 +1,4 @@
-"""`check` and `advise` say what they judged and what they passed over."""
+"""`check` and `advise` say what they judged and what they skipped."""
 
 import json
 import tomllib
@@ -65,18 +65,18 @@ def test_clean_is_for_traffic_that_was_all_judged(folder, check):
     assert check(folder)[1].endswith("Judged 4 of 4 calls to a model.\n\nClean.\n")
 
 
-def test_every_output_counts_the_calls_that_were_passed_over(folder, tmp_path, command):
+def test_every_output_counts_the_calls_that_were_skipped(folder, tmp_path, command):
     for name in ("others.har", "the same again.har"):
         save_har(folder / name, har_entries([OLLAMA, BATCH, OLLAMA]))
     code, report, _ = command("check", "--markdown", markdown := tmp_path / "report.md", folder)
-    assert (code, report.splitlines()[-1]) == (0, "Passed, but 3 calls to a model were passed over.")
+    assert (code, report.splitlines()[-1]) == (0, "Passed, but 3 calls to a model were skipped.")
     advice = command("advise", folder)[1]
     assert tomllib.loads(advice) == {}
     beside_json = [command(name, "--json", folder)[2] for name in ("check", "advise")]
     for text in (report, markdown.read_text(), advice, *beside_json):
         assert "Judged 4 of 7 calls to a model." in text
-        assert "Passed over 2 calls to /api/chat: Ollama's own API" in text
-        assert "Passed over 1 call to /v1/messages/batches: a batch" in text
+        assert "Skipped 2 calls to /api/chat: Ollama's own API" in text
+        assert "Skipped 1 call to /v1/messages/batches: a batch" in text
         assert "Clean" not in text
 
 
@@ -85,7 +85,7 @@ def test_with_nothing_else_they_are_named_and_nothing_passes(tmp_path, command, 
     (file := tmp_path / "turns.jsonl").write_text(json.dumps({"path": "/api/chat", "body": CHAT}))
     code, out, err = command(name, file)
     assert (code, out) == (2, "")
-    assert "Passed over 1 call to /api/chat" in err
+    assert "Skipped 1 call to /api/chat" in err
 
 
 def test_a_turn_without_its_reply_is_not_clean(folder, check):
@@ -131,7 +131,7 @@ def test_a_file_that_only_looks_like_a_log_is_named_and_costs_no_report(folder, 
     (folder / name).write_text(FOREIGN[name])
     code, out, err = command("check", folder)
     assert (code, "4 turns" in out, out.splitlines()[-1]) == (0, True, "Passed, but 1 file could not be read.")
-    assert err.startswith(f"prefixwatch: passed over {folder / name}")
+    assert err.startswith(f"prefixwatch: skipped {folder / name}")
     assert command("advise", folder)[0] == 0
 
 

@@ -75,7 +75,7 @@ def test_the_report_names_the_entry(check, file):
         ("http://[broken/v1/messages", {}),
     ],
 )
-def test_other_traffic_is_passed_over(check, file, url, post_data):
+def test_other_traffic_is_skipped(check, file, url, post_data):
     other = {"request": {"method": "POST", "url": url, "postData": post_data}, "startedDateTime": "2026-01-01T00:00Z"}
     code, out, err = check(save_har(file, [other, *har_entries(exchanges_of(healthy))]))
     assert (code, out.splitlines()[-1], err) == (0, "Clean.", "")

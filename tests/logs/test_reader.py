@@ -47,7 +47,7 @@ def test_a_recording_can_come_through_a_pipe(tape):
     assert b"1 new, 2 append, 1 bust" in done.stdout
 
 
-def test_a_folder_may_mix_formats_and_says_what_it_passed_over(tape, tmp_path, check):
+def test_a_folder_may_mix_formats_and_says_what_it_skipped(tape, tmp_path, check):
     tape.save(tmp_path / "turns.jsonl")
     save_har(tmp_path / "browser.json", har_entries(exchanges_of(healthy)))
     for name in ("\x1b[2Jnotes.md", "settings.yaml", ".DS_Store"):

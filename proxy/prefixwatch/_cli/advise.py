@@ -6,7 +6,7 @@ import msgspec
 
 from prefixwatch._advisor.presenting import advice_json, advice_toml
 from prefixwatch._cli.process import run_to_end
-from prefixwatch._cli.recordings import offline_config, replayed, say_passed_over
+from prefixwatch._cli.recordings import offline_config, replayed, say_skipped
 from prefixwatch._config import SetupError
 from prefixwatch._engine.engine import Engine
 from prefixwatch._logs.files import DamagedRecording
@@ -27,7 +27,7 @@ def advise(files: Sequence[Path], config_files: Sequence[Path], *, as_json: bool
                 damage = error
             advices = await engine.advisor.advise(conversations)
         if as_json or not advices:
-            say_passed_over(coverage)
+            say_skipped(coverage)
         if not advices:
             raise damage or SetupError(_NOTHING)
         covered = "".join(f"# {line}\n" for line in coverage.lines())

@@ -7,7 +7,7 @@ import msgspec
 from prefixwatch._cli import report
 from prefixwatch._cli.markdown import append_markdown
 from prefixwatch._cli.process import run_to_end
-from prefixwatch._cli.recordings import offline_config, replayed, say_passed_over
+from prefixwatch._cli.recordings import offline_config, replayed, say_skipped
 from prefixwatch._config import Config, SetupError
 from prefixwatch._engine.engine import Engine
 from prefixwatch._logs.files import DamagedRecording
@@ -51,7 +51,7 @@ def check(
         if as_json or summary.judged or summary.failed:
             _show(summary, coverage, as_json=as_json)
         else:
-            say_passed_over(coverage)
+            say_skipped(coverage)
         if markdown:
             append_markdown(markdown, summary, unchecked, coverage)
         if unchecked:
@@ -66,7 +66,7 @@ def check(
 def _show(summary: Summary, coverage: Coverage, *, as_json: bool) -> None:
     if as_json:
         sys.stdout.buffer.writelines(msgspec.json.encode(turn_json(turn)) + b"\n" for turn in summary.turns)
-        say_passed_over(coverage)
+        say_skipped(coverage)
     else:
         report.print_report(out := report.console(), summary)
         out.print("", *coverage.lines(), sep="\n")
@@ -76,7 +76,7 @@ async def _compare(engine: Engine, config: Config, baseline: Path) -> Baseline:
     coverage = Coverage()
     async with Engine(config, shadow=True) as earlier:
         summary = Summary([turn async for _, turn in replayed(earlier, [baseline], coverage)])
-        say_passed_over(coverage)
+        say_skipped(coverage)
         found = differences(await _openings(earlier), await _openings(engine))
         wanted = wanted_texts([*found.changes, *found.doubts])
         return Baseline(summary, found, await earlier.store.texts.kept(wanted) | await engine.store.texts.kept(wanted))

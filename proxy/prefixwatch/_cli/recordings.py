@@ -16,7 +16,7 @@ from prefixwatch._cli.report import console
 from prefixwatch._config import Config, SetupError
 from prefixwatch._engine.engine import Engine
 from prefixwatch._engine.replay import Replay
-from prefixwatch._logs.entry import PassedOver, Place
+from prefixwatch._logs.entry import Place, Skipped
 from prefixwatch._logs.files import Progress, unwatched
 from prefixwatch._logs.reader import Logs
 from prefixwatch._model.turn import Turn
@@ -49,38 +49,38 @@ async def replayed(engine: Engine, paths: Sequence[Path], coverage: Coverage) ->
     first: dict[str, Place] = {}
     with _progress_bar(shown=sys.stderr.isatty()) as progress:
         for call in (logs := Logs(paths, progress)):
-            if isinstance(call, PassedOver):
-                coverage.passed_over[call.call] += 1
+            if isinstance(call, Skipped):
+                coverage.skipped[call.call] += 1
                 continue
             if sentence := call.gap or call.caveat:
                 turns[sentence] += 1
                 first.setdefault(sentence, call.place)
             coverage.add(turn := await replay.turn(call))
             yield call.place, turn
-    coverage.unread_logs = sum(map(bool, logs.passed_over.values()))
+    coverage.unread_logs = sum(map(bool, logs.skipped.values()))
     for sentence, place in first.items():
         _say(f"{place}: {sentence} ({plural(turns[sentence], 'turn')})")
-    _name_files(logs.passed_over)
+    _name_files(logs.skipped)
     if logs.damage:
         raise logs.damage
-    if coverage.passed_over and coverage.passed_over.total() == coverage.calls:
-        say_passed_over(coverage)
+    if coverage.skipped and coverage.skipped.total() == coverage.calls:
+        say_skipped(coverage)
         raise SetupError("no call to a model could be judged")
 
 
-def say_passed_over(coverage: Coverage) -> None:
-    """Say on standard error which calls were passed over."""
-    for line in coverage.lines() if coverage.passed_over else ():
+def say_skipped(coverage: Coverage) -> None:
+    """Say on standard error which calls were skipped."""
+    for line in coverage.lines() if coverage.skipped else ():
         _say(line)
 
 
-def _name_files(passed_over: dict[Path, str]) -> None:
-    """Name the files that were passed over, beginning with those that look like logs."""
-    files = sorted(passed_over, key=lambda file: not passed_over[file])
+def _name_files(skipped: dict[Path, str]) -> None:
+    """Name the files that were skipped, beginning with those that look like logs."""
+    files = sorted(skipped, key=lambda file: not skipped[file])
     for file in files[:_MOST_FILES_NAMED]:
-        _say(f"passed over {passed_over[file] or f'{file}: it is in no format that can be checked'}")
+        _say(f"skipped {skipped[file] or f'{file}: it is in no format that can be checked'}")
     if others := len(files[_MOST_FILES_NAMED:]):
-        _say(f"passed over {plural(others, 'more file')}")
+        _say(f"skipped {plural(others, 'more file')}")
 
 
 def _say(message: str) -> None:

@@ -76,7 +76,7 @@ class Engine:
         """Count a call to a model that is relayed, and is in no dialect."""
         client = identify(headers, self.config.agent, self.config.release)
         team = self.owners.of(route, headers, credential, client).team
-        self.store.rollups.add_call(Labels(client.agent, client.release, team, passed_over=call))
+        self.store.rollups.add_call(Labels(client.agent, client.release, team, skipped=call))
         self.on_unjudged(call)
 
     async def idle(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from prefixwatch._logs.entry import Entry, LoggedCall, PassedOver, as_bytes, endpoint_of
+from prefixwatch._logs.entry import Entry, LoggedCall, Skipped, as_bytes, endpoint_of
 from prefixwatch._logs.files import read_json
 from prefixwatch._logs.invocations import Invocation
 from prefixwatch._sinks.recording import Recorded
@@ -60,7 +60,7 @@ def entry_of(invocation: Invocation, apart: StoredApart) -> LoggedCall | None:
     if not (endpoint := endpoint_of("POST", path, b"")):
         return None
     if isinstance(endpoint, UnjudgedCall):
-        return PassedOver(place, time, endpoint)
+        return Skipped(place, time, endpoint)
     is_converse = endpoint.dialect.name == "converse"
     try:
         body = _body(record, "input", apart, place.file)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
-from prefixwatch._logs.entry import Endpoint, Entry, LoggedCall, PassedOver, Place, endpoint_of, fields_of
+from prefixwatch._logs.entry import Endpoint, Entry, LoggedCall, Place, Skipped, endpoint_of, fields_of
 from prefixwatch._sinks.recording import Recorded
 from prefixwatch._sinks.redaction import Redactor
 from prefixwatch._wire.body import Unreadable
@@ -63,7 +63,7 @@ def entry_of(
 ) -> LoggedCall | None:
     """Return the call, or None if the body shows that it is none. Many sites have a /messages of their own."""
     if isinstance(endpoint, UnjudgedCall):
-        return PassedOver(place, time, endpoint)
+        return Skipped(place, time, endpoint)
     url, request, body = urlsplit(capture.url), capture.request, capture.request.decoded()
     fields = fields_of(body)
     if fields is None and "form" in request.content_type:

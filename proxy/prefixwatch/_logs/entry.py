@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     caveat: str = ""  # a sentence on anything else that the log leaves out
 
 
-class PassedOver(NamedTuple):
+class Skipped(NamedTuple):
     """A call to a model that cannot be judged."""
 
     place: Place
@@ -51,7 +51,7 @@ class PassedOver(NamedTuple):
     call: UnjudgedCall
 
 
-LoggedCall = Entry | PassedOver
+LoggedCall = Entry | Skipped
 
 
 def endpoint_of(method: str, target: str, body: bytes) -> Endpoint | UnjudgedCall | None:

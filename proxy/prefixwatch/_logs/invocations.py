@@ -21,7 +21,7 @@ class Invocation(NamedTuple):
 
 
 def read_invocations(file: Path) -> Iterator[Invocation]:
-    """Yield a file's records, passing over CloudWatch's times, Bedrock's notices and an array's commas.
+    """Yield a file's records, skipping CloudWatch's times, Bedrock's notices and an array's commas.
 
     A damaged record is an error, which is not raised until the rest has been read.
     """

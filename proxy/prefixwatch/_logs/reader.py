@@ -9,7 +9,7 @@ from typing import TypeVar
 from prefixwatch._config import SetupError
 from prefixwatch._logs import bedrock, recording
 from prefixwatch._logs.cassette import read_cassette
-from prefixwatch._logs.entry import LoggedCall, PassedOver
+from prefixwatch._logs.entry import LoggedCall, Skipped
 from prefixwatch._logs.files import DamagedRecording, Progress, WrongFormat, head_of, unwatched
 from prefixwatch._logs.formats import Format, Unusable, format_of
 from prefixwatch._logs.har import read_har
@@ -21,7 +21,7 @@ _BY_SUFFIX = {".har": Format.HAR, ".yaml": Format.CASSETTE, ".yml": Format.CASSE
 
 class Logs:
     def __init__(self, paths: Sequence[Path], progress: Progress) -> None:
-        self.passed_over: dict[Path, str] = {}  # files in folders, with why if they look like a log of some kind
+        self.skipped: dict[Path, str] = {}  # files in folders, with why if they look like a log of some kind
         self.damage: DamagedRecording | None = None  # the first, which does not keep the other files from being read
         self._paths, self._progress = paths, progress
         self._files: defaultdict[Format, list[Path]] = defaultdict(list)
@@ -37,7 +37,7 @@ class Logs:
             yield call
         if is_empty:
             where = self._paths[0] if len(self._paths) == 1 else "these files"
-            why = next(filter(None, self.passed_over.values()), f"no request to a model was found in {where}")
+            why = next(filter(None, self.skipped.values()), f"no request to a model was found in {where}")
             raise self.damage or SetupError(why)
 
     def _add(self, path: Path) -> None:
@@ -49,7 +49,7 @@ class Logs:
             if isinstance(found, Format):
                 self._files[found].append(file)
             elif in_folder:
-                self.passed_over[file] = f"{file}: {found.value}" if found else ""
+                self.skipped[file] = f"{file}: {found.value}" if found else ""
             elif found:
                 raise SetupError(f"{file}: {found.value}")
             else:  # A reader will say what is wrong with it.
@@ -108,7 +108,7 @@ class Logs:
                 yield found
         except DamagedRecording as error:
             if isinstance(error, WrongFormat) and not was_read and file not in self._paths:
-                self.passed_over[file] = str(error)
+                self.skipped[file] = str(error)
             else:
                 self.damage = self.damage or error
         return was_read
@@ -125,7 +125,7 @@ def _once_each(calls: Iterable[LoggedCall]) -> list[LoggedCall]:
 
 
 def _identity(call: LoggedCall) -> Hashable:
-    if isinstance(call, PassedOver):
+    if isinstance(call, Skipped):
         return call.time, call.call
     return call.time, call.url, call.recorded.body, call.recorded.reply
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from time import time as now
 from typing import Any, get_args
 
-from prefixwatch._logs.entry import TICK_SECONDS, Entry, LoggedCall, PassedOver, Place, as_bytes, endpoint_of, is_time
+from prefixwatch._logs.entry import TICK_SECONDS, Entry, LoggedCall, Place, Skipped, as_bytes, endpoint_of, is_time
 from prefixwatch._logs.files import (
     BAD_VALUE,
     DamagedRecording,
@@ -44,7 +44,7 @@ def _turns(exchanges: Iterable[tuple[Place, Recorded]]) -> Iterator[LoggedCall]:
         if endpoint := endpoint_of(recorded.method, recorded.path, recorded.body):
             time = recorded.time or (time + TICK_SECONDS if time else now())
             if isinstance(endpoint, UnjudgedCall):
-                yield PassedOver(place, time, endpoint)
+                yield Skipped(place, time, endpoint)
             else:
                 yield Entry(place, time, endpoint, _of_socket(recorded) if recorded.method == WEBSOCKET else recorded)
 

@@ -1,8 +1,4 @@
-"""How much of some traffic was judged, and which calls were passed over because they are in no dialect.
-
-Such a call is never a turn. A turn with the note `passed_over` is another matter: the proxy was too busy to judge it,
-and it counts here as `unknown`.
-"""
+"""How much of some traffic was judged, and which calls were skipped because they are in no dialect."""
 
 from collections import Counter
 
@@ -19,7 +15,7 @@ class Coverage(Struct):
     unknown: int = 0  # turns that got no verdict
     without_usage: int = 0  # judged turns that did not fail, and whose cost is unknown all the same
     without_cache_figures: int = 0  # turns with usage that could have read from the cache, and do not say if they did
-    passed_over: Counter[tuple[str, str]] = field(default_factory=Counter)  # calls in no dialect, by path and reason
+    skipped: Counter[tuple[str, str]] = field(default_factory=Counter)  # calls in no dialect, by path and reason
     unread_logs: int = 0  # files that may hold more calls
 
     def add(self, turn: Turn) -> None:
@@ -33,7 +29,7 @@ class Coverage(Struct):
 
     @property
     def calls(self) -> int:
-        return self.judged + self.unknown + self.passed_over.total()
+        return self.judged + self.unknown + self.skipped.total()
 
     @property
     def _is_usage_partial(self) -> bool:
@@ -41,21 +37,21 @@ class Coverage(Struct):
         return 0 < self.without_usage < self.judged
 
     def lines(self) -> list[str]:
-        """The count, and then each path that was passed over. A path is users' text."""
+        """The count, and then each path that was skipped. A path is users' text."""
         lines = [f"Judged {self.judged:,} of {plural(self.calls, 'call')} to a model."]
         if self._is_usage_partial:
             lines.append(f"The bill leaves out {plural(self.without_usage, 'turn')} whose usage is unknown.")
-        listed = self.passed_over.most_common(_MOST_PATHS)
-        lines += [f"Passed over {plural(calls, 'call')} to {path}: {reason}." for (path, reason), calls in listed]
-        if others := self.passed_over.total() - sum(calls for _, calls in listed):
-            lines.append(f"Passed over {plural(others, 'call')} to other paths.")
+        listed = self.skipped.most_common(_MOST_PATHS)
+        lines += [f"Skipped {plural(calls, 'call')} to {path}: {reason}." for (path, reason), calls in listed]
+        if others := self.skipped.total() - sum(calls for _, calls in listed):
+            lines.append(f"Skipped {plural(others, 'call')} to other paths.")
         return lines
 
     def doubts(self) -> list[str]:
         """Clauses on what a report of the turns cannot know. With any of them, the traffic is not called clean."""
         doubts = []
-        if calls := self.passed_over.total():
-            doubts.append(f"{plural(calls, 'call')} to a model {'was' if calls == 1 else 'were'} passed over")
+        if calls := self.skipped.total():
+            doubts.append(f"{plural(calls, 'call')} to a model {'was' if calls == 1 else 'were'} skipped")
         if self.unread_logs:
             doubts.append(f"{plural(self.unread_logs, 'file')} could not be read")
         if self._is_usage_partial:

@@ -28,7 +28,7 @@ class Labels(Struct, frozen=True, array_like=True, gc=False):
     model: str | None = None
     problems: tuple[tuple[str, str, str, str], ...] = ()  # the fields of each; only the first can have lost money
     unjudged: Note | None = None  # why the turns have no verdict
-    passed_over: tuple[str, str] | None = None  # for calls that are no turns, their path and why it is not read
+    skipped: tuple[str, str] | None = None  # for calls that are no turns, their path and why it is not read
     repairs: tuple[RepairName, ...] = ()  # those that were applied
 
     @classmethod

@@ -106,7 +106,7 @@ class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @classmethod
     def named(cls, amounts: Mapping[str, int]) -> "Totals":
-        """Return the totals with these names. Names that only a later release knows are passed over."""
+        """Return the totals with these names. Names that only a later release knows are ignored."""
         return convert(amounts, cls)
 
     def __add__(self, other: "Totals") -> "Totals":

@@ -12,7 +12,7 @@ class Health:
         self.draining = False
         self.open_requests = 0
         self.shed = 0
-        self.passed_over = 0  # turns that there was no time to judge, and not the calls that are in no dialect
+        self.passed_over = 0  # turns that there was no time to judge
         self.denied = 0
         self.unjudged_posts = 0
         self.buffered_bytes = 0

@@ -1,6 +1,6 @@
 """The stored form of values, which replicas of different releases share during a rolling deploy.
 
-Reading is tolerant: a field or an enumeration's value that only a later release knows is passed over.
+Reading is tolerant: a field or an enumeration's value that only a later release knows is ignored.
 """
 
 from collections import defaultdict

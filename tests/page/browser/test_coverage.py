@@ -34,7 +34,7 @@ async def test_only_traffic_that_was_all_judged_has_no_problems(page, site):
     await expect(page.locator("#problems")).to_contain_text("Nothing is known of the other 1.")
 
 
-async def test_calls_that_every_replica_passed_over_are_listed_by_path_and_reason(
+async def test_calls_that_every_replica_skipped_are_listed_by_path_and_reason(
     page, provider, redis_server, start_proxy
 ):
     first, second = [Site(provider, await start_proxy(redis=redis_server.url, store=PATIENT_STORE)) for _ in range(2)]
@@ -52,8 +52,8 @@ async def test_calls_that_every_replica_passed_over_are_listed_by_path_and_reaso
         [
             "Judged 1 of 6 calls to a model.",
             "No verdict on 1 turn. The body could not be read",
-            "Passed over 3 calls to /api/chat: Ollama's own API is not read",
-            "Passed over 1 call to /v1/completions: legacy text completions are not read.",
+            "Skipped 3 calls to /api/chat: Ollama's own API is not read",
+            "Skipped 1 call to /v1/completions: legacy text completions are not read.",
         ]
     )
     for query, counted in (("agent=helpdesk", "1 of 2"), ("team=growth", "0 of 3")):

@@ -28,7 +28,7 @@ def coverage_of(turns: Sequence[Tally], calls: Sequence[Tally]) -> Coverage:
     coverage = Coverage(judged=totals.turns - totals.unknown, unknown=totals.unknown)
     for tally in calls:
         if not tally.totals.refused:
-            coverage.passed_over[tally.labels.passed_over or ("other paths", "they are many")] += tally.totals.turns
+            coverage.skipped[tally.labels.skipped or ("other paths", "they are many")] += tally.totals.turns
     return coverage
 
 
