@@ -51,6 +51,7 @@ class Application(NamedTuple):
     clock: str | None = None  # "first" in the instructions, or "last" in each question
     profile: str | None = None  # a few lines about the user, "first" or "last" in the instructions
     shuffles_tools: bool = False
+    shuffles_keys: bool = False  # of the tools' schemas
     top_level_instructions: bool = False
     warms_first: bool = False
 
@@ -112,6 +113,9 @@ class Application(NamedTuple):
         marked = {len(history) - 1: self.marks_newest, len(history) - 3: self.marks_previous}
         messages = [(("user", "assistant")[at % 2], text, marked.get(at, False)) for at, text in enumerate(history)]
         schema = {"type": "object", "properties": {"path": {"type": "string"}}}
+        if self.shuffles_keys:
+            names = random.Random(clock).sample(WORDS[:6], 6)
+            schema["properties"] = {name: {"type": "string"} for name in names}
         tools = [({"name": f"tool_{n:02}", "description": self._text(100, n, "tool")}, schema) for n in tool_numbers]
         path, body = getattr(self, f"_{self.dialect}")(tools, instructions, messages)
         return path, body | ({"prompt_cache_key": f"customer-{user % self.customers}"} if self.customers else {})

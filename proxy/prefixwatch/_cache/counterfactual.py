@@ -55,7 +55,7 @@ class Counterfactual(NamedTuple):
     cache: Cache
     unrepaired: Version
     repaired: Version
-    opening: bytes  # the digests of the unrepaired tools and instructions
+    opening: list[bytes]  # in each version, the routing and the digests of the tools and instructions
 
     @classmethod
     def of(
@@ -71,7 +71,7 @@ class Counterfactual(NamedTuple):
             cache,
             _follow(cache, *unrepaired, [footprint.unrepaired for footprint in ready], now),
             _follow(cache, *repaired, [footprint.repaired for footprint in ready], now),
-            unrepaired[0].columns.digests[: unrepaired[0].messages_at * DIGEST_BYTES],
+            [routing + prompt.columns.digests[: prompt.messages_at * DIGEST_BYTES] for prompt, routing in versions],
         )
 
     def footprint(self, began: float) -> Footprint:
@@ -114,10 +114,11 @@ def _follow(cache: Cache, prompt: Prompt, routing: bytes, earlier: Sequence[Cach
     by_expiry = sorted((pair for other in earlier for pair in other.entries.items()), key=itemgetter(1))
     alive = {key: entry for key, entry in by_expiry if entry[0] >= now}
     found, breakpoints = cache.found(request, Held(lambda end: key_of(end) in alive, 0)), cache.breakpoints(request)
-    written = {key_of(end): (now + lifetime, lifetime) for end, lifetime in breakpoints}
-    if found:
-        _, lifetime = alive[key_of(found)]
-        written.setdefault(key_of(found), (now + cache.renewal(lifetime), lifetime))
+    written = {}
+    for end, lifetime in [(found, alive[key_of(found)][1]), *breakpoints] if found else breakpoints:
+        held_until, _ = alive.get(key_of(end), (now, 0))
+        kept_for = lifetime if end > found else cache.renewal(lifetime)
+        written[key_of(end)] = max(held_until, now + kept_for), lifetime
     entries = dict(list(earlier[0].entries.items())[len(written) - _ENTRIES :]) | written
     marked = [(prompt.weight_of(end), lifetime) for end, lifetime in breakpoints]
     return Version(prompt.weight, prompt.weight_of(found), marked, Cached(expires, entries=entries))

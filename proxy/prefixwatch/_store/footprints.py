@@ -1,6 +1,6 @@
 """What recent turns left in the provider's cache with the repairs, and would have left without them."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from zlib import crc32
 
 from prefixwatch._cache.counterfactual import Footprint
@@ -9,7 +9,9 @@ from prefixwatch._store import codec
 from prefixwatch._store import operations as op
 from prefixwatch._store.keys import key
 
-_SLOTS = 16  # for each agent and model. Requests that open alike take the same one
+# For each agent, model and version. Requests that open alike take the same slot. The versions have slots of their own,
+# since a clock would otherwise fill them all, and push out the openings that its repair has made stable.
+_SLOTS = 16
 
 
 class Footprints:
@@ -23,11 +25,13 @@ class Footprints:
         )
         return [codec.decode(encoded, Footprint) if encoded else None for encoded in (own, *others.values())]
 
-    def add(self, turn: Turn, opening: bytes, footprint: Footprint) -> Awaitable[object]:
-        encoded, slot = codec.encode(footprint), b"%d" % (crc32(opening) % _SLOTS)
+    def add(self, turn: Turn, opening: Sequence[bytes], footprint: Footprint) -> Awaitable[object]:
+        """`opening` has that of each version of the request. If they are the same, they take one slot."""
+        encoded = codec.encode(footprint)
+        slots = (version * _SLOTS + crc32(own) % _SLOTS for version, own in enumerate(dict.fromkeys(opening)))
         return self._backend.run(
             op.Put(key("g", turn.conversation), encoded, self._ttl),
-            op.PutFields(_agents(turn), {slot: encoded}, self._ttl),
+            op.PutFields(_agents(turn), {b"%d" % slot: encoded for slot in slots}, self._ttl),
         )
 
 
