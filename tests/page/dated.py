@@ -14,6 +14,9 @@ class Backdated(Engine):
     def __init__(self, site, seconds_ago):
         self.engine, self.now, self._cache = site.proxy.engine, time.time() - seconds_ago, PromptCache()
 
+    def forget(self):
+        self._cache = PromptCache()
+
     async def deliver(self, sent):
         usage = self._cache.process(json.loads(sent.body)) | {"output_tokens": 10}
         reply = json.dumps(json.loads(sent.reply) | {"usage": usage}).encode()

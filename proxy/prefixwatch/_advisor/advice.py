@@ -1,7 +1,7 @@
 """The advice for one agent on one model."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -41,6 +41,7 @@ class Advice(Struct, frozen=True):
     saving: float
     repairs: Repairs
     matched: Mapping[str, Sequence[str]]  # for each pattern, some of the lines that it matches
+    mended: Set[Problem]
     unrepaired: Sequence[Unrepaired]
     saving_with_text: float | None  # set if a pattern would save more, and no text is kept to derive it from
     needs_more_time: bool  # caching less looks cheaper, but the traffic ends too soon to show that it is
@@ -50,8 +51,8 @@ class Advice(Struct, frozen=True):
     def pays(self) -> bool:
         return self.saving > 0
 
-    def leaves(self, problem: Problem) -> bool:
-        return any(left.problem.root == problem.root for left in self.unrepaired)
+    def mends(self, problem: Problem) -> bool:
+        return self.pays and problem.root in self.mended
 
 
 def largest_saving_first(advices: Iterable[Advice]) -> list[Advice]:
@@ -65,6 +66,7 @@ def advise(traffic: Sequence[Observed], texts: Mapping[bytes, str], fingerprint:
     repairs, needs_more_time = best_repairs(bills, list(instructions.patterns))
     saving = max(0.0, bills.saving(repairs))
     saved = [before - after for before, after in zip(bills.simulated, bills.under(repairs), strict=True)]
+    mended, unrepaired = _sort_out(Summary([observed.turn for observed in traffic]).turns, saved, bills.paid)
     turn = traffic[-1].turn
     return Advice(
         agent=turn.agent,
@@ -75,7 +77,8 @@ def advise(traffic: Sequence[Observed], texts: Mapping[bytes, str], fingerprint:
         saving=saving,
         repairs=repairs,
         matched={pattern: instructions.patterns[pattern][-_LINES_SHOWN:] for pattern in repairs.move_lines},
-        unrepaired=_unrepaired(Summary([observed.turn for observed in traffic]).turns, saved, bills.paid),
+        mended=mended,
+        unrepaired=unrepaired,
         saving_with_text=_saving_with_text(traffic, instructions, saving),
         needs_more_time=needs_more_time,
         lacks_usage="usage_not_requested" in turn.notes,
@@ -99,23 +102,27 @@ def _wasted_by(turn: Turn) -> int:
     return round(((TYPICAL.loss(tokens, written=False) if usd is None else usd) or 0) * NANO)
 
 
-def _unrepaired(turns: Sequence[Turn], saved: Sequence[float], bill: float) -> list[Unrepaired]:
-    """Return the problems that the repairs leave, costliest first. `saved` is what they save on each turn."""
+def _sort_out(turns: Sequence[Turn], saved: Sequence[float], bill: float) -> tuple[set[Problem], list[Unrepaired]]:
+    """Return the problems that the repairs mend, and those that they leave, costliest first.
+
+    `saved` is what the repairs save on each turn.
+    """
     wasted: Counter[Problem] = Counter()
-    mended: Counter[Problem] = Counter()
+    savings: Counter[Problem] = Counter()
     examples: dict[Problem, list[Turn]] = {}
     for turn, usd in zip(turns, saved, strict=True):
         if (amount := _wasted_by(turn)) and (found := cache_problem_of(turn)):
             problem = found.root
             wasted[problem] += amount
-            mended[problem] += round(usd * NANO)
+            savings[problem] += round(usd * NANO)
             examples.setdefault(problem, []).append(turn)
     too_short = [turn for turn in turns if cache_problem_of(turn) == _TOO_SHORT and not turn.wasted]
     unpriced = [Unrepaired(_TOO_SHORT, len(too_short), 0, too_short[-1])] if too_short else []
+    mended = {problem for problem, amount in wasted.items() if savings[problem] >= _MENDED * amount}
     if wasted.total() / NANO - sum(saved) < WORTH_ADVISING * bill:
-        return unpriced
-    return [
+        return mended, unpriced
+    return mended, [
         Unrepaired(problem, len(examples[problem]), amount / NANO, examples[problem][-1])
         for problem, amount in wasted.most_common()
-        if mended[problem] < _MENDED * amount
+        if problem not in mended
     ] + unpriced

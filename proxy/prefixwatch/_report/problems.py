@@ -75,6 +75,18 @@ class Problem(NamedTuple):
         return self.kind in ("failure", "denial") or self.detail == "refused"
 
     @property
+    def is_about_credentials(self) -> bool:
+        return self.kind == "failure" and self.subject in ("401", "403")
+
+    @property
+    def needs_a_pause(self) -> bool:
+        return self.subject in ("expired", "short_lifetime")
+
+    @property
+    def needs_a_long_conversation(self) -> bool:
+        return self.kind == "compaction" or self.detail in ("slid", "pruned") or self.subject in ("window", "budget")
+
+    @property
     def root(self) -> "Problem":
         """The problem that this one counts as. A clock that busts turns also spoils openings, and is one problem."""
         return self._replace(kind="bust") if self.kind == "opening" else self

@@ -1,45 +1,52 @@
 """The problems within a range of time: what each cost, in which release, and whether it has stopped."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from prefixwatch._report.problems import Problem
-from prefixwatch._report.status import Course, Stop, courses_of, stop_of
-from prefixwatch._report.tallies import History, Tally, grouped
+from prefixwatch._report.status import Course, Outage, courses_of, stop_of
+from prefixwatch._report.tallies import History, Tally, grouped, latest_of
 from prefixwatch._report.totals import Totals, added_up
 
 
-class Ranked(NamedTuple):
-    """One problem of one agent, in all the releases that have it."""
+class Ranked:
+    """One problem of one agent. `steps` has the tallies that have it, for each step of the range."""
 
-    problem: Problem
-    totals: Totals
-    releases: int
-    worst: Tally  # the latest of the release that lost most
-    last: float
-    trend: list[int]  # turns in each step
-    courses: list[Course]  # one for each model
-    stop: Stop | None
+    def __init__(self, root: Problem, steps: Sequence[Sequence[Tally]], courses: Sequence[Course]) -> None:
+        self._steps, tallies = steps, [tally for step in steps for tally in step]
+        self.totals, self.last = _share_of(root, tallies), latest_of(tallies).last
+        self.trend = [sum(tally.totals.turns for tally in step) for step in steps]
+        self.releases = grouped(tallies, lambda tally: tally.labels.release)
+        costliest = max(self.releases.values(), key=lambda own: (_share_of(root, own).by_cost, latest_of(own).last))
+        self.example = latest_of(costliest)
+        self.problem = next(problem for problem in self.example.problems if problem.root == root)
+        self.courses = [course for course in courses if not course.releases.isdisjoint(self.releases)]
+        self.stop = stop_of(self.courses)
 
-    def outage(self, now: float) -> Totals | None:
-        """Return the agent's latest turns, if the problem is breaking it now."""
-        outages = [] if self.stop else list(filter(None, (course.outage(now) for course in self.courses)))
-        return added_up(outages) if outages else None
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """A key that is highest for the costliest."""
+        return self.totals.by_cost[:-1], self.problem.stops_turns, self.totals.turns, self.last
+
+    def outages(self, now: float) -> list[Outage]:
+        """Return the outages that the problem is causing in these releases."""
+        outages = (outage for course in self.courses for outage in course.outages(now))
+        return [outage for outage in outages if outage.labels.release in self.releases]
+
+    def only(self, releases: Collection[str]) -> "Ranked":
+        steps = [[tally for tally in step if tally.labels.release in releases] for step in self._steps]
+        return Ranked(self.problem.root, steps, self.courses)
 
 
-def ranked_problems(history: History, release: str = "") -> list[Ranked]:
-    """Return the problems of one release or of all, costliest first. Any release can show that one has stopped."""
-    found: defaultdict[tuple[str, Problem], list[Tally]] = defaultdict(list)
-    trends: defaultdict[tuple[str, Problem], list[int]] = defaultdict(lambda: [0] * len(history.steps))
-    for at, step in enumerate(history.only(release=release).steps):
+def problems_in(shown: History, evidence: Sequence[Tally]) -> list[Ranked]:
+    """Return the problems of the shown turns. `evidence` adds the turns that can show that one has stopped."""
+    found: defaultdict[tuple[str, Problem], list[list[Tally]]] = defaultdict(lambda: [[] for _ in shown.steps])
+    for at, step in enumerate(shown.steps):
         for tally in step:
             for problem in tally.problems:
-                found[tally.labels.agent, problem.root].append(tally)
-                trends[tally.labels.agent, problem.root][at] += tally.totals.turns
-    traffic = grouped(history.tallies, lambda tally: tally.labels.agent)
-    ranked = [_ranked(root, tallies, traffic[agent], trends[agent, root]) for (agent, root), tallies in found.items()]
-    return sorted(ranked, key=_rank, reverse=True)
+                found[tally.labels.agent, problem.root][at].append(tally)
+    traffic = grouped(evidence, lambda tally: tally.labels.agent)
+    return [Ranked(root, steps, courses_of(root, traffic[agent])) for (agent, root), steps in found.items()]
 
 
 def leading_problem(tallies: list[Tally]) -> Problem | None:
@@ -50,18 +57,5 @@ def leading_problem(tallies: list[Tally]) -> Problem | None:
     return max(costs, key=costs.__getitem__, default=None)
 
 
-def _ranked(root: Problem, tallies: list[Tally], traffic: Sequence[Tally], trend: list[int]) -> Ranked:
-    releases = grouped(tallies, lambda tally: tally.labels.release).values()
-    worst = max(releases, key=lambda own: (_share_of(root, own).by_cost, max(tally.last for tally in own)))
-    latest, last = max(worst, key=lambda tally: tally.last), max(tally.last for tally in tallies)
-    problem = next(problem for problem in latest.problems if problem.root == root)
-    courses = courses_of(root, traffic)
-    return Ranked(problem, _share_of(root, tallies), len(releases), latest, last, trend, courses, stop_of(courses))
-
-
 def _share_of(problem: Problem, tallies: list[Tally]) -> Totals:
     return added_up(tally.totals_for(problem) for tally in tallies)
-
-
-def _rank(row: Ranked) -> tuple[object, ...]:
-    return row.totals.by_cost[:-1], row.problem.stops_turns, row.totals.turns, row.last

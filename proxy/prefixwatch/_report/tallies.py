@@ -86,10 +86,6 @@ class History(NamedTuple):
     def tallies(self) -> list[Tally]:
         return [tally for step in self.steps for tally in step]
 
-    def joined(self, other: "History") -> "History":
-        """Return the tallies of both, which have the same cover."""
-        return self._replace(steps=list(map(add, self.steps, other.steps)))
-
     def only(self, agent: str = "", release: str = "", team: str = "") -> "History":
         """Return the tallies that have these labels. An empty one matches all."""
 
@@ -106,6 +102,10 @@ def merged(tallies: Iterable[Tally]) -> list[Tally]:
 
 def total(tallies: Iterable[Tally]) -> Totals:
     return added_up(tally.totals for tally in tallies)
+
+
+def latest_of(tallies: Iterable[Tally]) -> Tally:
+    return max(tallies, key=lambda tally: tally.last)
 
 
 def grouped(tallies: Iterable[Tally], key: Callable[[Tally], Key]) -> dict[Key, list[Tally]]:

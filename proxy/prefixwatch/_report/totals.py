@@ -128,9 +128,14 @@ class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
     @property
+    def errors(self) -> int:
+        """The turns that got an error, from the proxy or from an upstream."""
+        return self.refused + self.failed
+
+    @property
     def unpriced_turns(self) -> int:
         """Those that were billed, at a cost that is not known."""
-        return max(0, self.turns - self.priced - self.refused - self.failed)
+        return max(0, self.turns - self.priced - self.errors)
 
     @property
     def cost_usd(self) -> float | None:
@@ -159,7 +164,7 @@ class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def figures(self) -> dict[str, Any]:
         """What the API shows."""
-        is_measured = self.input or self.lost_tokens or self.lost or self.turns == self.refused + self.failed
+        is_measured = self.input or self.lost_tokens or self.lost or self.turns == self.errors
         knows_waste = self.turns > self.unknown and is_measured
         return {
             "turns": self.turns,

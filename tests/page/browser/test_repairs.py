@@ -17,7 +17,7 @@ from prefixwatch._report.periods import HOUR
 from tests.page.browser.test_use import refresh
 from tests.page.browser.test_views import CLOCK
 from tests.page.dated import Backdated
-from tests.support.agent import prose
+from tests.support.agent import prose, tool
 from tests.support.delivery import until
 from tests.support.programs import PATIENCE_SECONDS
 from tests.support.site import HANDBOOK, PATIENT_STORE, Site
@@ -183,3 +183,30 @@ async def test_problems_after_the_fifth_get_their_lines(page, deploy):
     for number in range(6):
         await converse(site.agent(f"agent-{number}"), 9, turns=4, text=prose(2000))
     assert [lines["repair"] for lines in await offered(page, site, "more=1", problems=6)] == [MOVE_CLOCK]
+
+
+async def test_a_repair_that_was_taken_out_beside_one_that_stays_is_not_at_work(page, deploy):
+    await converse((await deploy()).agent(), 9)
+    await converse((await deploy(**MOVE_CLOCK, sort_tools=True)).agent(), 10)
+    site = await deploy(sort_tools=True)
+    chat = site.agent()
+    chat.instructions = f"The time is 11:00.\n{prose(2000)}"  # it has yet to tick
+    await chat.steps(5)
+    await page.goto(site.url)
+
+    await expect(page.locator(".problems li", has_text=CLOCK)).to_be_visible()
+    await expect(page.locator(".repaired")).to_have_count(0)
+
+
+async def test_lines_are_not_said_to_mend_a_problem_that_they_do_not_touch(page, deploy):
+    site = await deploy()
+    await converse(site.agent(), 9, turns=30, text=HANDBOOK * 10)
+    chat = site.agent()
+    chat.instructions = ""
+    chat.tools = [tool(name, prose(600)) for name in ("one", "two")]
+    for _ in range(2):
+        chat.tools.reverse()
+        await chat.ask()
+    assert [lines["repair"] for lines in await offered(page, site)] == [MOVE_CLOCK]
+
+    await expect(page.locator(".problems li", has_text="Reordered tools")).not_to_contain_text("lines")

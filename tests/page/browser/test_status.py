@@ -8,8 +8,9 @@ from playwright.async_api import expect
 from prefixwatch._report.periods import DAY, HOUR, MINUTE
 from tests.page.browser.test_views import CLOCK
 from tests.page.dated import Backdated
+from tests.page.deploys import remarked
 from tests.page.habits import tick
-from tests.support.agent import Exchange
+from tests.support.agent import Exchange, prose
 from tests.support.delivery import post
 from tests.support.site import PATIENT_STORE, Site
 
@@ -177,3 +178,143 @@ async def test_an_agent_whose_turns_are_all_refused_is_broken(page, provider, st
     await site.agent("billing").ask("word " * 8000)
     await page.goto(site.url)
     await expect(page.locator("#broken li")).to_contain_text(re.compile(r"\(refused\)\s+billing"))
+
+
+@pytest.mark.parametrize(("minutes", "since"), [(2, "1h"), (300, "1d"), (300, "30d")])
+async def test_an_agent_that_recovered_is_not_broken_in_any_range(page, site, minutes, since):
+    past = Backdated(site, 0)
+    past.now = (past.now - minutes * MINUTE) // MINUTE * MINUTE  # all in one bucket
+    await past.agent().steps(2)
+    await fail(past.agent(), 502, 12)
+    await past.agent().steps(6)
+    await page.goto(f"{site.url}/?since={since}")
+    await expect(page.locator("#problems li")).to_contain_text("(502)")
+    await expect(page.locator("#broken")).to_have_count(0)
+
+
+async def test_only_the_release_that_gets_the_errors_is_broken(page, site):
+    past = Backdated(site, 20 * MINUTE)
+    await fail(past.agent(release="1"), 429, 5)
+    for _ in range(3):
+        await site.agent(release="1").steps(4)
+        await fail(site.agent(release="2"), 429)
+    await page.goto(site.url)
+    await expect(page.locator("#broken .facts")).to_contain_text(
+        re.compile(r"^\s*helpdesk 2\s+3 turns\s+claude-sonnet")
+    )
+    await expect(page.locator("#broken")).to_contain_text("3 of 3 latest turns")
+
+    await page.goto(f"{site.url}/?agent=helpdesk&release=1")
+    await expect(page.locator("#problems li")).to_contain_text("(429)")
+    await expect(page.locator("#broken")).to_have_count(0)
+
+
+async def test_a_release_that_ran_all_along_shows_a_rollback_only_after_ten_minutes(page, site):
+    past = Backdated(site, 12 * MINUTE)
+    await past.agent(release="1").steps(4)
+    await tick(past.agent(release="2"), 4)
+    await fail(past.agent(release="2"), 400, 3)
+    await Backdated(site, 10 * MINUTE).agent(release="1").steps(12)
+    await page.goto(site.url)
+    await expect(page.locator("#broken li")).to_contain_text("helpdesk 2")
+    await expect(page.locator(".problems .good")).to_have_count(0)
+
+    await site.agent(release="1").steps(2)
+    await page.reload()
+    await expect(page.locator(".problems .good")).to_contain_text(["in release 1"] * 2)
+
+
+async def test_a_problem_that_came_back_needs_a_longer_run_than_the_one_that_it_ended(page, site):
+    for minutes in (50, 35):
+        await tick(Backdated(site, minutes * MINUTE).agent(), 12)
+        await Backdated(site, (minutes - 12) * MINUTE).agent().steps(8)
+    await page.goto(site.url)
+    problem = page.locator(".problems li", has_text=CLOCK)
+    await expect(problem).to_contain_text("last seen")
+
+    await site.agent().steps(9)
+    await page.reload()
+    await expect(problem).to_contain_text("stopped")
+
+
+async def test_one_teams_key_says_nothing_of_anothers(page, site):
+    past = Backdated(site, 12 * MINUTE)
+    for team in ("payments", "growth"):
+        await fail(past.agent().fork(x_prefixwatch_team=team), 401, 3)
+    await site.agent().fork(x_prefixwatch_team="growth").steps(6)
+    await page.goto(site.url)
+    await expect(page.locator("#broken li")).to_contain_text("team payments")
+    await expect(page.locator("#broken li")).not_to_contain_text("growth")
+
+
+async def test_a_wrong_model_name_stops_once_another_model_takes_its_place(page, site):
+    past = Backdated(site, 12 * MINUTE)
+    await fail(past.agent("typo", model="claude-sonet"), 404, 3)
+    for _ in range(3):
+        await past.agent("titles").step()
+        await fail(past.agent("titles", model="claude-haiko"), 404)
+    await site.agent("typo").steps(6)
+    await site.agent("titles", release="2").steps(20)
+    await page.goto(site.url)
+    await expect(page.locator("#problems li", has_text="typo")).to_contain_text("stopped")
+    await expect(page.locator("#broken li")).to_contain_text(re.compile(r"titles 1\s+3 turns\s+claude-haiko"))
+
+
+async def test_brisk_turns_do_not_show_that_the_cache_no_longer_expires(page, site):
+    async def slow_chat(minutes_ago, **settings):
+        past = Backdated(site, minutes_ago * MINUTE)
+        chat = past.agent()
+        vars(chat).update(settings)
+        for _ in range(5):
+            if not settings:
+                past.forget()
+            await chat.step()
+            past.now += 8 * MINUTE
+
+    await slow_chat(100)
+    await Backdated(site, 50 * MINUTE).agent().steps(8)
+    await page.goto(site.url)
+    problem = page.locator(".problems li", has_text="expired during a pause")
+    await expect(problem).to_contain_text("last seen")
+
+    await slow_chat(45, rewrite=remarked({"type": "ephemeral", "ttl": "1h"}))
+    await page.reload()
+    await expect(problem).to_contain_text("stopped")
+
+
+async def test_short_conversations_do_not_show_that_long_ones_no_longer_slide(page, site):
+    chat = Backdated(site, 30 * MINUTE).agent()
+    for turn in range(12):
+        del chat.history[: 2 * (turn >= 8)]
+        await chat.ask(prose(400))
+    for _ in range(3):
+        await site.agent().steps(4)
+    await page.goto(site.url)
+    problem = page.locator(".problems li", has_text="slide out")
+    await expect(problem).to_contain_text("last seen")
+
+    await Backdated(site, 2 * MINUTE).agent().steps(24)
+    await page.reload()
+    await expect(problem).to_contain_text("stopped")
+
+
+async def test_a_lockout_follows_its_agent_into_a_team_and_a_release(page, provider, start_proxy):
+    site = Site(provider, await start_proxy(client_tokens=[TOKEN], store=PATIENT_STORE))
+    billing = site.agent("billing").fork(x_prefixwatch_token=TOKEN, x_prefixwatch_team="payments")
+    await site.agent().fork(x_prefixwatch_token=TOKEN).step()
+    await billing.step()
+    await knock(site, "billing", 3)
+    for query, rows in (("team=payments", 1), ("agent=billing&release=1", 1), ("team=(none)", 0)):
+        await page.goto(f"{site.url}/?{query}")
+        await expect(page.locator("#broken li")).to_have_count(rows)
+
+
+async def test_one_denied_call_does_not_make_a_busy_agent_broken(page, provider, start_proxy):
+    site = Site(provider, await start_proxy(client_tokens=[TOKEN], store=PATIENT_STORE))
+    for number in range(5):
+        await tick(site.agent(f"agent-{number}").fork(x_prefixwatch_token=TOKEN), 2)
+    await site.agent("billing").fork(x_prefixwatch_token=TOKEN).steps(6)
+    await knock(site, "billing")
+    await page.goto(site.url)
+    await expect(page.locator("#broken")).to_have_count(0)
+    await expect(page.locator("#problems .more")).to_contain_text("1 call denied")

@@ -15,8 +15,9 @@ from prefixwatch._admin.queries import ConversationRow, Example, Queries
 from prefixwatch._admin.releases import predecessor
 from prefixwatch._report.breakdown import Dimension
 from prefixwatch._report.periods import MONTH, Period, cover
-from prefixwatch._report.ranking import Ranked, ranked_problems
-from prefixwatch._report.tallies import NO_TEAM
+from prefixwatch._report.ranking import Ranked, problems_in
+from prefixwatch._report.status import Outage
+from prefixwatch._report.tallies import NO_TEAM, History
 from prefixwatch._store.listings import Listing
 from prefixwatch._store.releases import Release
 
@@ -75,16 +76,15 @@ class Overview:
         covered = cover(asked := period_of(chosen, now), now)
         history = (await self._queries.history(covered, releases)).only(agent=listing.agent)
         calls = (await self._queries.calls(covered)).only(agent=listing.agent)
-        teams = {tally.labels.team for tally in history.joined(calls).only(release=listing.release).tallies}
+        teams = {tally.labels.team for own in (history, calls) for tally in own.only(release=listing.release).tallies}
         if not (known or teams or listing.agent):
             return None
 
         period = Period(covered.start, asked.until and covered.end)
-        history, calls = history.only(team=listing.team), calls.only(team=listing.team)
-        shown = history.only(release=listing.release)
+        shown = history.only(release=listing.release, team=listing.team)
         figures = await asyncio.to_thread(Figures, shown, releases, now, choices.by, choices.order)
         denied = denials(calls, {listing.agent, *(release.agent for release in known)})
-        ranked = await asyncio.to_thread(ranked_problems, history.joined(denied), listing.release)
+        ranked = await asyncio.to_thread(_ranked, listing, shown, history, denied)
         values = choices._asdict() | {
             "now": now,
             "range": chosen,
@@ -97,7 +97,7 @@ class Overview:
             else [],
             "figures": figures,
             "spender_rows": _page_of(figures.breakdown, choices.spender_page, _SPENDERS_A_PAGE),
-            "coverage": coverage_of(shown.tallies, calls.only(release=listing.release).tallies),
+            "coverage": coverage_of(shown.tallies, calls.only(release=listing.release, team=listing.team).tallies),
             "why_unjudged": why_unjudged(shown.tallies),
             "conversations": await self._conversations(choices, period),
         }
@@ -108,13 +108,11 @@ class Overview:
 
     async def _problems(self, choices: Choices, ranked: list[Ranked], now: float | None) -> dict[str, Any]:
         """Split the problems into those that are breaking an agent `now`, and the others."""
-        outages = await asyncio.to_thread(lambda: [now and row.outage(now) for row in ranked])
+        outages = await asyncio.to_thread(lambda: [row.outages(now) if now else [] for row in ranked])
         pairs = list(zip(ranked, outages, strict=True))
-        broken = sorted((pair for pair in pairs if pair[1]), key=lambda pair: _doubt(pair[0]))
-        others, most = (
-            [row for row, outage in pairs if not outage],
-            _MORE_PROBLEMS if choices.more_problems else _PROBLEMS,
-        )
+        broken = sorted(((_narrowed(row, own), own) for row, own in pairs if own), key=lambda pair: _doubt(pair[0]))
+        others = [row for row, own in pairs if not own]
+        most = _MORE_PROBLEMS if choices.more_problems else _PROBLEMS
         shown = others[:most]
         advices = await self._advice.latest(listings_to_advise(shown))
         return {
@@ -125,7 +123,7 @@ class Overview:
         }
 
     async def _with_examples(self, rows: Sequence[tuple[Ranked, object]]) -> list[tuple[Ranked, object, Example]]:
-        examples = await self._queries.examples([row.worst for row, _ in rows])
+        examples = await self._queries.examples([row.example for row, _ in rows])
         return [(*pair, example) for pair, example in zip(rows, examples, strict=True)]
 
     async def _conversations(self, choices: Choices, period: Period) -> Paged[ConversationRow]:
@@ -153,9 +151,23 @@ class Overview:
         return {"focus": focus, "changes": changes, "doubts": doubts}
 
 
+def _ranked(listing: Listing, shown: History, history: History, denied: History) -> list[Ranked]:
+    """Return the problems, costliest first. A denied call has no release or team, so it goes where its agent does."""
+    agents = {tally.labels.agent for tally in shown.tallies} | {listing.agent}
+    lockouts = problems_in(denied, history.tallies + denied.tallies)
+    rows = problems_in(shown, history.only(team=listing.team).tallies)
+    rows += [row for row in lockouts if not listing.team or row.example.labels.agent in agents]
+    return sorted(rows, key=lambda row: row.rank, reverse=True)
+
+
+def _narrowed(row: Ranked, outages: Sequence[Outage]) -> Ranked:
+    """Return a problem that names only the releases that it is breaking."""
+    return row if row.problem.kind == "denial" else row.only({outage.labels.release for outage in outages})
+
+
 def _doubt(row: Ranked) -> tuple[bool, bool]:
     """Return a key that sorts denied calls, which anyone can send, behind the errors of real turns."""
-    return row.problem.kind == "denial", row.worst.labels.agent == STRANGERS
+    return row.problem.kind == "denial", row.example.labels.agent == STRANGERS
 
 
 def _range_for(releases: list[Release], now: float) -> dict[str, str]:

@@ -31,7 +31,7 @@ def remedies(rows: Sequence[Ranked], advices: Mapping[Listing, Sequence[Advice]]
             for advice in advices.get(_listing_of(course), ())
             if advice.model == (course.latest.labels.model or "")
         ]
-        lines = [settings_for(advice) for advice in own if advice.pays and not advice.leaves(row.problem)]
+        lines = [settings_for(advice) for advice in own if advice.mends(row.problem)]
         yield Remedy(
             repaired={
                 course.latest.labels.model or "": totals for course in row.courses if (totals := course.repaired)
