@@ -144,7 +144,7 @@ async def test_a_truncated_compressed_body_goes_out_with_true_headers(start_prox
 
 async def test_a_fault_in_the_analysis_costs_a_verdict_and_no_request(start_proxy, provider, monkeypatch):
     proxy = await start_proxy()
-    monkeypatch.setattr("prefixwatch._engine.turn.assess", lambda *_: 1 / 0)
+    monkeypatch.setattr("prefixwatch._engine.placing.assess", lambda *_: 1 / 0)
     turn = await Agent(CHAT, Remote(provider, proxy)).ask()
     assert picked(turn, "status", "verdict", "notes") == (200, "unknown", ["analysis_error"])
     assert proxy.engine.health.analysis_errors == 1

@@ -1,13 +1,11 @@
 """What replies show about the server behind a model: its software, and how it reports its cache."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
 from prefixwatch._cache.prices import is_listed_provider
 from prefixwatch._cache.profiles import FACTS_OF_THE_CACHE, PROFILES, Profile
 from prefixwatch._model.reply import Reply, Server
-from prefixwatch._model.trace import PastTurn
+from prefixwatch._model.trace import CacheState
 from prefixwatch._model.turn import ProfileName
 
 _PROFILES: dict[Server, ProfileName] = {"vllm": "vllm", "llama.cpp": "llama.cpp", "ollama": "llama.cpp"}
@@ -37,11 +35,12 @@ class CachedCounts:
     def __init__(self) -> None:
         self._reports_zero: dict[str, bool] = {}  # for each host that has reported a count at all
 
-    def completed(self, reply: Reply, past: Sequence[PastTurn]) -> Reply:
+    def completed(self, reply: Reply, before: CacheState | None) -> Reply:
         """Return the reply with a cached count of zero, if that is what its host means by leaving the count out.
 
-        `past` has the conversation's earlier turns, which another replica may have served.
+        `before` has the conversation's earlier turns, which another replica may have served.
         """
+        past = before.past if before and before.host == reply.host else ()
         usage, reports_zero = reply.usage, self._reports_zero.get(reply.host)
         if usage.cache_read is not None and len(self._reports_zero) < _MOST_HOSTS:
             self._reports_zero[reply.host] = reports_zero or not usage.cache_read

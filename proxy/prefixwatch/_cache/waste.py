@@ -6,80 +6,166 @@ The rest may be waste too. That depends on the agent's other turns, and is left 
 from math import ceil, inf
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._cache.caches import MarkedCache, trusted
 from prefixwatch._cache.forecast import Forecast
-from prefixwatch._cache.plans import Reuse
+from prefixwatch._cache.plans import Reuse, bill_under_each_plan
 from prefixwatch._cache.prices import Bill
 from prefixwatch._cache.sharing import WORTH_MOVING, OpeningReuse, Sharing
 from prefixwatch._model.reply import Usage
-from prefixwatch._model.turn import Change, Plan, Reason, Waste
+from prefixwatch._model.turn import NANO, Change, Plan, PlanTotals, Reason, Waste
 
 _SAME_MARKER = 0.05  # an estimate this near to what the provider cached is taken to be that
+
+
+class Billed(Struct, frozen=True):
+    """A turn as the provider billed it, beside what was known of the cache beforehand."""
+
+    expected: Forecast
+    usage: Usage
+    bill: Bill
+    reason: Reason | None  # for its miss
+    is_comparable: bool  # whether it has a verdict, and the cache figures of one pass over its whole prompt
+    ratio: float  # the provider's tokens for each unit of weight
+    head: float  # the tokens of its tools and instructions, which other conversations can keep in the cache
+    opening: OpeningReuse
+    sharing: Sharing | None  # set for a first turn that was compared with the agent's others
+
+    @property
+    def read(self) -> int:
+        return self.usage.cache_read or 0
+
+    @property
+    def cached(self) -> int:
+        """The tokens that it read or wrote."""
+        return self.read + (self.usage.cache_write or 0)
+
+    @property
+    def paid_for_writes(self) -> bool:
+        return bool(self.expected.breakpoints) if self.usage.cache_write is None else self.usage.cache_write > 0
+
+    def listed_loss(self, tokens: int) -> float | None:
+        """Return the dollars lost by not reading so many tokens, or None if the model has no price."""
+        return self.bill.prices.loss(tokens, written=self.paid_for_writes)
+
+    def nominal_loss(self, tokens: int) -> float:
+        """Return the same, at typical prices if the model has none."""
+        return self.bill.nominal.loss(tokens, written=self.paid_for_writes) or 0
 
 
 class Missed(NamedTuple):
     """Text that had been sent before, and was not read from the cache."""
 
-    tokens: int = 0
-    pause: float = inf  # since it was last sent
+    lost: int | None  # the tokens that the turn reports as paid for again, if that is known
+    tokens: int = 0  # those that a fix could have read
+    pause: float = inf  # since they were last sent
     waste: Waste | None = None  # why, for a turn with no parent
 
 
-def missed_of_parent(expected: Forecast, lost: int, gone: int, read: int | None) -> Missed:
+class Loss(Struct, frozen=True):
+    """What a turn is sure to have wasted, and its part of the sums that can show more."""
+
+    tokens: int | None
+    usd: float | None
+    wasted: int  # in billionths of a dollar, at typical prices for a model that has none
+    waste: Waste | None
+    plan: Plan | None = None
+    plan_totals: PlanTotals | None = None
+    fixed_tokens: int = 0  # that its conversation has in common with the agent's others
+    late_tokens: int = 0  # of the instructions that stand behind the messages
+
+
+def missed_of_parent(expected: Forecast, lost: int | None, gone: int, read: int | None) -> Missed:
     """Return what a turn failed to read of its parent's prompt.
 
     `lost` is by comparison with the parent's prompt, of which `gone` tokens were not sent again.
     """
+    tokens = lost or 0
     if gone >= WORTH_MOVING:
-        lost = min(lost, max(0, (expected.reusable or 0) - gone - (expected.shared if read is None else read)))
-    return Missed(lost, expected.pause)
+        tokens = min(tokens, max(0, (expected.reusable or 0) - gone - (expected.shared if read is None else read)))
+    return Missed(lost, tokens, expected.pause)
 
 
-def missed_of_others(expected: Forecast, sharing: Sharing, opening: OpeningReuse, ratio: float, read: int) -> Missed:
-    """Return what a first turn failed to read of other conversations. `ratio` turns weights into tokens."""
-    cache, waste, pause = expected.cache, sharing.obstacle, sharing.pause
+def missed_of_others(turn: Billed, sharing: Sharing, *, opening_varies: bool) -> Missed:
+    """Return what a first turn failed to read of other conversations."""
+    cache, waste, pause, read = turn.expected.cache, sharing.obstacle, sharing.pause, turn.read
     if waste and waste.kind in ("displaced", "tool_order", "unmarked") and sharing.reusable == sharing.fixed:
-        pause = min(pause, opening.pause)  # the sample has only first turns, and later ones send the text too
-    if waste is None or (not cache.needs_markers and pause > trusted(expected.if_processed.lifetime)):
-        return Missed(pause=pause)
-    reusable, in_front = cache.cacheable(sharing.reusable * ratio), cache.cacheable(sharing.in_front * ratio)
+        pause = min(pause, turn.opening.pause)  # the sample has only first turns, and later ones send the text too
+    # An opening that varies was thought to lose its tokens. The comparison knows better, and may find no loss.
+    nothing = Missed(0 if opening_varies else None, pause=pause)
+    if waste is None or (not cache.needs_markers and pause > trusted(turn.expected.if_processed.lifetime)):
+        return nothing
+    reusable, in_front = cache.cacheable(sharing.reusable * turn.ratio), cache.cacheable(sharing.in_front * turn.ratio)
     if waste.kind in ("parallel", "never_read"):
         missed = in_front - read
     elif waste.kind in ("displaced", "tool_order") and not (cache.needs_markers or waste.parallel):
         missed = reusable - max(read, in_front)
     else:
         missed = reusable - read
-    is_noise = missed < max(WORTH_MOVING, cache.tolerance(read + missed))
+    if missed < max(WORTH_MOVING, cache.tolerance(read + missed)):
+        return nothing
     # One expiry is no fault. The plans show whether a longer lifetime would pay.
-    return Missed(pause=pause) if is_noise else Missed(missed, pause, None if waste.kind == "short_lifetime" else waste)
+    return nothing._replace(tokens=missed) if waste.kind == "short_lifetime" else Missed(missed, missed, pause, waste)
 
 
-def certain_tokens(
-    expected: Forecast, missed: Missed, usage: Usage, reason: Reason | None, opening: OpeningReuse, head: float
-) -> int:
-    """Return how many of the missed tokens a fix would have saved at no cost, whatever the other turns are like.
+def loss_of(turn: Billed, missed: Missed, in_opening: int) -> Loss:
+    """Return a turn's loss. If no more is known, it is the `in_opening` tokens behind a value that varies there."""
+    certain = _certain_tokens(turn, missed)
+    wasted_usd = min(turn.nominal_loss(in_opening if missed.lost is None else certain), turn.bill.nominal_input_usd)
+    usd = None if missed.lost is None else turn.listed_loss(certain) if missed.lost else 0.0
+    loss = Loss(missed.lost, usd, round(wasted_usd * NANO), missed.waste)
+    if not turn.expected.cache.needs_markers:
+        is_expired = turn.reason == "expired"
+        return replace(loss, plan=Plan("all", _free_lifetime_helps(turn.expected))) if is_expired else loss
+    if not turn.is_comparable:
+        return loss
 
-    `head` is the size of the tools and instructions, which other conversations can keep in the cache.
-    """
+    fixed, (late, fixed_late) = _fixed_tokens(turn), _late_tokens(turn)
+    if fixed_late:
+        behind = Waste("late_instructions", "/instructions")
+        waste = replace(missed.waste, hides=behind) if missed.waste else behind
+        loss = replace(loss, tokens=(missed.lost or 0) + fixed_late, usd=turn.listed_loss(certain), waste=waste)
+    elif not (missed.waste or turn.reason):
+        loss = replace(loss, waste=_below_minimum(turn))
+    reuse = _reuse_of(turn, missed, fixed, late, fixed_late)
+    plan_totals = bill_under_each_plan(turn.expected.cache, reuse, turn.bill, wasted_usd)
+    return replace(loss, plan_totals=plan_totals, fixed_tokens=fixed, late_tokens=late)
+
+
+def priced(change: Change, turn: Billed, turn_lost: int) -> Change:
+    """Return a change with its price. A trim must pay back all that its turn lost, back to the last marker."""
+    pays_after, read_price = None, turn.bill.nominal.cache_read
+    if change.saved_tokens and read_price:
+        lost_usd = turn.nominal_loss(max(change.lost_tokens, turn_lost))
+        pays_after = max(1, ceil(lost_usd / (change.saved_tokens * read_price / 1e6)))
+    return replace(change, lost_usd=turn.listed_loss(change.lost_tokens), pays_after_turns=pays_after)
+
+
+def _certain_tokens(turn: Billed, missed: Missed) -> int:
+    """Return how many of the missed tokens a fix would have saved at no cost, whatever the other turns are like."""
+    expected, cache, opening = turn.expected, turn.expected.cache, turn.opening
     lifetime = trusted((expected.if_failed or expected.if_processed).lifetime)
-    if not expected.if_failed:  # what conversations share is written once, and from then on only renewed
-        lifetime = expected.cache.renewal(lifetime) if isinstance(expected.cache, MarkedCache) else lifetime
-    is_alive, read = missed.pause <= lifetime, usage.cache_read or 0
-    if not expected.cache.needs_markers:
+    if not cache.needs_markers:
         # A read shows that the entry has outlived its lifetime, unless another conversation had sent what was read.
-        shown_alive = read and reason != "expired" and (opening.pause >= missed.pause or read > head)
-        if is_alive or shown_alive or free_lifetime_helps(expected):
+        is_own_read = opening.pause >= missed.pause or turn.read > turn.head
+        shown_alive = turn.read and turn.reason != "expired" and is_own_read
+        if missed.pause <= lifetime or shown_alive or _free_lifetime_helps(expected):
             return missed.tokens
-        return min(missed.tokens, max(0, expected.cache.cacheable(head) - read)) if opening.pause <= lifetime else 0
-    if not is_alive or reason == "no_breakpoint":
+        in_head = max(0, cache.cacheable(turn.head) - turn.read)
+        return min(missed.tokens, in_head) if opening.pause <= lifetime else 0
+    if not turn.is_comparable:  # No plan can be billed for it, so hindsight will not add the rest.
+        return missed.tokens
+    if isinstance(cache, MarkedCache) and not expected.if_failed:
+        lifetime = cache.renewal(lifetime)  # What conversations share is written once, and from then on only renewed.
+    if missed.pause > lifetime or turn.reason == "no_breakpoint":
         return 0
     # Text that no marker covered would first have to be written, and that may not pay.
-    return missed.tokens if usage.cache_write is None else min(missed.tokens, usage.cache_write)
+    return missed.tokens if turn.usage.cache_write is None else min(missed.tokens, turn.usage.cache_write)
 
 
-def free_lifetime_helps(expected: Forecast) -> bool:
+def _free_lifetime_helps(expected: Forecast) -> bool:
     """Whether a longer lifetime that costs nothing would have covered the pause.
 
     Where the longer lifetime is free it is also the default, so it helps only a request that chose the shorter.
@@ -87,74 +173,63 @@ def free_lifetime_helps(expected: Forecast) -> bool:
     return expected.chose_lifetime and expected.pause <= (expected.profile.long_lifetime or 0)
 
 
-def fixed_tokens(expected: Forecast, sharing: Sharing | None, ratio: float, usage: Usage) -> int:
+def _fixed_tokens(turn: Billed) -> int:
     """Return the size of the text that the conversation shares with others.
 
     Until the sample shows some, the request's own markers say.
     """
+    expected = turn.expected
     if expected.if_failed and expected.if_failed.fixed:
         return expected.if_failed.fixed
-    seen = round(sharing.fixed * ratio) if sharing else 0
-    fixed = seen if seen >= max(expected.profile.minimum, WORTH_MOVING) else round(expected.lasting_weight * ratio)
-    read = usage.cache_read or 0
-    reported = [read] if expected.marks_the_end else [read + (usage.cache_write or 0), read]
+    seen = round(turn.sharing.fixed * turn.ratio) if turn.sharing else 0
+    fixed = seen if seen >= max(expected.profile.minimum, WORTH_MOVING) else round(expected.lasting_weight * turn.ratio)
+    reported = [turn.read] if expected.marks_the_end else [turn.cached, turn.read]
     return next((size for size in reported if abs(fixed - size) <= _SAME_MARKER * size), fixed)
 
 
-def late_tokens(expected: Forecast, opening: OpeningReuse, ratio: float, usage: Usage) -> tuple[int, int]:
+def _late_tokens(turn: Billed) -> tuple[int, int]:
     """Return the size of the instructions that stand behind the messages, and of their part that stays the same."""
-    if not expected.late_weight:
+    weight = turn.expected.late_weight
+    if not weight:
         return 0, 0
-    cached = (usage.cache_read or 0) + (usage.cache_write or 0)
-    plain = (usage.input or 0) - cached
-    late = plain if cached and expected.marks_the_end else min(plain, round(expected.late_weight * ratio))
-    fixed = round(late * opening.fixed_late_weight / expected.late_weight)
+    plain = (turn.usage.input or 0) - turn.cached
+    late = plain if turn.cached and turn.expected.marks_the_end else min(plain, round(weight * turn.ratio))
+    fixed = round(late * turn.opening.fixed_late_weight / weight)
     return late, fixed if fixed >= WORTH_MOVING else 0
 
 
-def below_minimum(expected: Forecast, opening: OpeningReuse, ratio: float, usage: Usage) -> Waste | None:
+def _below_minimum(turn: Billed) -> Waste | None:
     """Return a finding for a marked prefix that recurs and is too short to cache, if lengthening it is realistic."""
-    minimum, recurs = expected.profile.minimum, opening.pause <= trusted(expected.if_processed.lifetime)
-    is_in_vain = (
-        expected.has_markers and recurs and not usage.cache_read and not (expected.if_failed and usage.cache_write)
+    expected, minimum = turn.expected, turn.expected.profile.minimum
+    recurs = turn.opening.pause <= trusted(expected.if_processed.lifetime)
+    is_used = turn.read or (expected.if_failed and turn.usage.cache_write)
+    is_near = minimum / 4 <= expected.lasting_weight * turn.ratio < minimum
+    return (
+        Waste("below_minimum", minimum=minimum) if expected.has_markers and recurs and is_near and not is_used else None
     )
-    is_near = minimum / 4 <= expected.lasting_weight * ratio < minimum
-    return Waste("below_minimum", minimum=minimum) if is_in_vain and is_near else None
 
 
-def reuse_of(
-    expected: Forecast, missed: Missed, usage: Usage, fixed: int, opening: OpeningReuse, late: tuple[int, int]
-) -> Reuse:
-    """Return what a turn could have reused, on a cache that needs markers. `late` is from `late_tokens`."""
-    size, read, before = usage.input or 0, usage.cache_read or 0, expected.if_failed
-    cached, (all_late, fixed_late) = read + (usage.cache_write or 0), late
-    repeated = read + missed.tokens
+def _reuse_of(turn: Billed, missed: Missed, fixed: int, late: int, fixed_late: int) -> Reuse:
+    """Return what a turn could have reused, on a cache that needs markers."""
+    expected, size, before = turn.expected, turn.usage.input or 0, turn.expected.if_failed
+    repeated = turn.read + missed.tokens
     was_partly_marked = before and not before.broken_by and (before.cached or fixed_late)
     if before and was_partly_marked and (before.size - before.cached >= WORTH_MOVING or not expected.marks_the_end):
         repeated = max(repeated, expected.reusable or 0)  # what no marker covered, even if too little to make a miss
-    is_long = bool(usage.long_write) or (expected.if_processed.lifetime or 0) >= (expected.profile.long_lifetime or inf)
-    marks_fixed_text = cached <= (1 + _SAME_MARKER) * fixed and not expected.marks_the_end
-    sent_with = Plan("fixed" if marks_fixed_text else "all", is_long) if expected.breakpoints else Plan("none")
+    asked_for_long = (expected.if_processed.lifetime or 0) >= (expected.profile.long_lifetime or inf)
+    marks_fixed_text = turn.cached <= (1 + _SAME_MARKER) * fixed and not expected.marks_the_end
+    marked = Plan("fixed" if marks_fixed_text else "all", asked_for_long or bool(turn.usage.long_write))
     # A first turn has been compared with the sample, which knows better what it could have read.
     is_explained = before is not None or repeated >= (1 - _SAME_MARKER) * fixed or not fixed
     return Reuse(
         size=size,
-        cacheable=size - all_late + fixed_late,
-        read=read,
+        cacheable=size - late + fixed_late,
+        read=turn.read,
         repeated=repeated + fixed_late,
         pause=missed.pause,
         fixed=fixed + fixed_late,
-        fixed_pause=opening.pause if is_explained or fixed_late else inf,
+        fixed_pause=turn.opening.pause if is_explained or fixed_late else inf,
         is_first=before is None,
         is_intact=bool(before and before.cached and not before.broken_by),
-        sent_with=sent_with,
+        sent_with=marked if expected.breakpoints else Plan("none"),
     )
-
-
-def priced(change: Change, bill: Bill, turn_lost: int, *, written: bool) -> Change:
-    """Return a change with its price. A trim must pay back all that its turn lost, back to the last marker."""
-    pays_after, nominal = None, bill.nominal
-    if change.saved_tokens and nominal.cache_read:
-        lost_usd = nominal.loss(max(change.lost_tokens, turn_lost), written=written) or 0
-        pays_after = max(1, ceil(lost_usd / (change.saved_tokens * nominal.cache_read / 1e6)))
-    return replace(change, lost_usd=bill.prices.loss(change.lost_tokens, written=written), pays_after_turns=pays_after)

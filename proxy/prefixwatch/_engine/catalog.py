@@ -3,23 +3,20 @@
 import glob
 import json
 import logging
-from collections import deque
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
 from cachetools import LRUCache
 from genai_prices.data_snapshot import get_snapshot
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixwatch._cache.evidence import RECENT_TURNS
 from prefixwatch._cache.prices import PriceList, listed_model
 from prefixwatch._cache.profiles import Profile, profile_for
-from prefixwatch._cache.servers import CachedCounts, own_server, with_cache_of
+from prefixwatch._cache.servers import own_server, with_cache_of
 from prefixwatch._config import Config, Model, Override, Route
 from prefixwatch._model.reply import Reply, Server
-from prefixwatch._model.trace import PastTurn
 from prefixwatch._policy.policy import Policy
 from prefixwatch._policy.screening import item_limits
 from prefixwatch._policy.settings import Repairs
@@ -43,9 +40,6 @@ class TurnConfig(Struct, frozen=True):
     price_list: Callable[[str], PriceList]  # of any model on this upstream
     repairs: Repairs
     keeps_text: bool
-    note_server: Callable[[Reply], None]  # learns from a reply which server runs this model
-    cached_counts: CachedCounts = field(default_factory=CachedCounts)
-    recent_turns: deque[PastTurn] = field(default_factory=lambda: deque(maxlen=RECENT_TURNS))
 
 
 class Catalog:
@@ -72,7 +66,8 @@ class Catalog:
         if self._is_news("price", model):
             log.warning(_NO_PRICE, model, json.dumps(glob.escape(model), ensure_ascii=False))
 
-    def _note_server(self, route: Route, model: str, reply: Reply) -> None:
+    def note_server(self, route: Route, model: str, reply: Reply) -> None:
+        """Learn from a reply which server runs a model, since a self-hosted one has its own cache and no prices."""
         for key in {(route.name, model), (route.name, reply.model or model)}:
             if key not in self._servers and len(self._servers) < _ENTRIES and (server := own_server(reply, route.url)):
                 self._servers[key] = server
@@ -98,8 +93,7 @@ class Catalog:
         if not limit and self._is_news("window", model):
             log.info("no window limit is known for the model %s; set limits.window_tokens to have one", model)
         keeps_text = self._config.keeps_text(route.name, model, agent)
-        note_server = partial(self._note_server, route, model)
-        return TurnConfig(policy, profile, limit, partial(self._price_list, route), repairs, keeps_text, note_server)
+        return TurnConfig(policy, profile, limit, partial(self._price_list, route), repairs, keeps_text)
 
     def _price_list(self, route: Route, model: str) -> PriceList:
         if found := self._price_lists.get((route.name, model)):

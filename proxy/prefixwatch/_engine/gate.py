@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -108,13 +109,19 @@ class Gate:
             self._services.health.store_errors += 1
             raise
 
+    async def wait_for_writes(self, *writes: Awaitable[object]) -> None:
+        """Wait for writes that are on their way. The turn goes on without those that fail."""
+        with suppress(StoreAway):
+            for write in writes:
+                await self.ask(write)
+
     async def decide_without_verdict(self) -> None:
         """Decide although the store is silent or judging has failed. The window is then held to an estimate."""
         if self._reading:
             config = self._reading.config
             if self._unchecked:
                 match = Match(Query(self._unchecked, self._caller), "unknown")
-                size = size_of(match, config, self._services.ratio(self._unchecked.envelope.model))
+                size = size_of(match, config, self._services.learning.ratio(self._unchecked.envelope.model))
                 self.apply(apply_limits(config.policy, self._client, match, size))
             if config.policy.enforces_budget:
                 self.report_unchecked_budget(config)
@@ -150,7 +157,7 @@ class Gate:
             window = None  # The provider enforces its model's own window too, so that is not worth queueing for.
         weight = prompt.weight if prompt else draft.extent.weight
         return needs_verdict(
-            policy, window, services.ratio(envelope.model), weight, follows_unseen=self._follows_unseen
+            policy, window, services.learning.ratio(envelope.model), weight, follows_unseen=self._follows_unseen
         )
 
     def _refusal(self, finding: Finding) -> Refusal:

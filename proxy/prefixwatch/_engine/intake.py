@@ -13,14 +13,17 @@ from prefixwatch._cache.profiles import PROFILES
 from prefixwatch._engine.catalog import Catalog, TurnConfig
 from prefixwatch._engine.exchange import Decision, Request
 from prefixwatch._engine.workers import MUCH_NEW_TEXT, ClientLeft, Worker
+from prefixwatch._model.items import MESSAGE_TOKENS
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.turn import Finding, RepairName
 from prefixwatch._policy.cutting import cap_to_try_after, results_above
 from prefixwatch._policy.screening import needs_counting
 from prefixwatch._repair.history import AbridgedBody
 from prefixwatch._repair.repairer import Repaired, Repairer
+from prefixwatch._text.tokens import count_tokens
 from prefixwatch._wire.body import Body, Unreadable
 from prefixwatch._wire.bounds import OutOfBounds
+from prefixwatch._wire.document import Document
 from prefixwatch._wire.draft import Draft
 from prefixwatch._wire.reader import PromptReader
 from prefixwatch._wire.truncation import Truncator
@@ -43,6 +46,10 @@ class Reading(Struct, frozen=True):
     @property
     def is_slow_to_count(self) -> bool:
         return not self.prompt and self.draft.work > MUCH_NEW_TEXT
+
+    @property
+    def moved_weight(self) -> int:
+        return count_tokens(Document(self.moved).root.string) + MESSAGE_TOKENS if self.moved else 0
 
     def decision(self) -> Decision:
         """Return the decision to forward the request."""

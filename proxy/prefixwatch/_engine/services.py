@@ -3,18 +3,15 @@
 import logging
 import time
 
-from cachetools import LRUCache
-
-from prefixwatch._cache.sizes import Ratio
 from prefixwatch._config import Config
 from prefixwatch._engine.catalog import Catalog
 from prefixwatch._engine.intake import BodyTools
+from prefixwatch._engine.learning import Learning
 from prefixwatch._engine.matching import Matching
 from prefixwatch._engine.owners import Owners
 from prefixwatch._engine.warming import Warming
 from prefixwatch._engine.workers import Backlog
 from prefixwatch._model.items import ItemLimits
-from prefixwatch._model.trace import Trace
 from prefixwatch._repair.repairer import Repairer
 from prefixwatch._sinks.fanout import Sinks
 from prefixwatch._sinks.health import Health
@@ -28,7 +25,6 @@ from prefixwatch._wire.truncation import Truncator
 
 log = logging.getLogger(__name__)
 
-_MODELS = 1024
 _FINGERPRINTS_SHARE = 16  # of the memos' bytes, one part in this many
 _BACKLOG_SHARE = 4  # bodies that wait to be counted take several times their size, since they have been parsed
 _WARNING_SECONDS = 60
@@ -49,8 +45,7 @@ class Services:
         self.configure(config)
         self._start_reading(self.catalog.item_limits)
         self.backlog = Backlog(config.network.max_bytes_in_flight // _BACKLOG_SHARE)
-        self.matching, self.warming = Matching(self.store), Warming()
-        self._ratios: LRUCache[str, Ratio] = LRUCache(_MODELS)
+        self.matching, self.warming, self.learning = Matching(self.store), Warming(), Learning()
         self.sinks = Sinks(self.health)
         self.sinks.add(self.store.rollups.add)
         self._next_warning = 0.0
@@ -71,12 +66,6 @@ class Services:
         share = memo_bytes // _FINGERPRINTS_SHARE
         self._item_limits, self.fingerprinter = limits, Fingerprinter(self.hasher, limits, share)
         self._body_tools = BodyTools(PromptReader(self.fingerprinter, memo_bytes - share), Truncator(), Repairer())
-
-    def ratio(self, model: str) -> Ratio:
-        return self._ratios.get(model) or Ratio()
-
-    def learn_ratio(self, model: str, trace: Trace, base: Trace | None, now: float) -> None:
-        self._ratios[model] = self.ratio(model).after(trace, base, now)
 
     def count_unchecked_budget(self) -> None:
         self.health.unchecked_budgets += 1

@@ -357,9 +357,14 @@ class Turn(Struct, frozen=True, array_like=True, omit_defaults=True):
         return self.repair_action == "applied"
 
     @property
+    def has_chosen_markers(self) -> bool:
+        """Whether the operator's own repair decided where its markers are."""
+        return self.repaired and "markers" in self.repairs
+
+    @property
     def is_unmarked_on_purpose(self) -> bool:
         """Whether it missed for want of a marker that the operator's own repair leaves out."""
-        return self.reason == "no_breakpoint" and "markers" in self.repairs and self.repaired
+        return self.reason == "no_breakpoint" and self.has_chosen_markers
 
     @property
     def failed(self) -> bool:
