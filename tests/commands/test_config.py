@@ -52,6 +52,18 @@ def test_flags_win_over_the_environment_and_that_over_the_file(tmp_path, monkeyp
     assert (config.limits.item_max_tokens, config.limits.window_tokens) == (7, 6)
 
 
+@pytest.mark.parametrize("broken_at", [0, 1])
+@pytest.mark.parametrize(
+    "broken", ["[limits]\nwindow_token = 5", "[rules]\nshadow = 7", "[[overrides]]\nagent = 'b'\nrules.shadow = 7"]
+)
+def test_an_error_names_the_one_of_several_files_that_has_it(tmp_path, broken, broken_at):
+    files = [tmp_path / "base.toml", tmp_path / "team.toml"]
+    files[broken_at].write_text(broken)
+    files[1 - broken_at].write_text("[[overrides]]\nagent = 'a'\nrules.shadow = true")
+    with pytest.raises(SetupError, match=f"^{re.escape(str(files[broken_at]))}: "):
+        load_config(*files)
+
+
 def test_several_files_are_merged_in_order(tmp_path):
     (first := tmp_path / "first.toml").write_text("""
         client_tokens = ["dummy"]
@@ -78,7 +90,7 @@ def test_several_files_are_merged_in_order(tmp_path):
 def test_every_command_reads_the_first_of_two_files(tmp_path, command, arguments):
     (first := tmp_path / "first.toml").write_text("mistake = 1")
     code, _, error = command(arguments[0], "--config", first, "--config", EXAMPLE, *arguments[1:])
-    assert (code, error) == (2, "prefixwatch: mistake: unknown setting\n")
+    assert (code, error) == (2, f"prefixwatch: {first}: mistake: unknown setting\n")
 
 
 def test_a_byte_order_mark_and_crlf_are_fine(tmp_path):

@@ -4,11 +4,13 @@ import logging
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -35,7 +37,8 @@ _MAY_HOLD_SECRETS = re.compile(r"secret|token$|^client_tokens|^teams|redis|^upst
 
 
 def load_config(*files: Path, **flags: object) -> Config:
-    from_files = reduce(_merged, map(_read, files), dict[str, Any]())
+    tables = [(file, _read(file)) for file in files]
+    from_files = reduce(_merged, [table for _, table in tables], dict[str, Any]())
     _check_variables()
     try:
         return _from_sources({name: value for name, value in flags.items() if value is not None}, from_files)
@@ -43,7 +46,10 @@ def load_config(*files: Path, **flags: object) -> Config:
         table = str(error).split('"')[1].upper()
         raise SetupError(f'{_PREFIX}{table}: a list or a table must be JSON, such as ["a", "b"]') from None
     except ValidationError as error:
-        raise SetupError(_first_problem(error)) from None
+        problem = error.errors()[0]
+        holders = [file for file, table in tables if _holds(table, problem["loc"], problem["input"])]
+        source = f"{holders[-1]}: " if holders and len(files) > 1 else ""
+        raise SetupError(visible(source + _in_words(problem))) from None
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -97,12 +103,20 @@ def _check_variables() -> None:
             log.warning("%s is not a setting, and has no effect", visible(name))
 
 
-def _first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
+def _holds(table: object, place: Sequence[int | str], value: object) -> bool:
+    """Whether a file has this value at this place. Any entry of a list counts, since merging may have moved it."""
+    if not place:
+        return table == value
+    if isinstance(table, list):
+        return any(_holds(entry, place[1:], value) for entry in table)
+    return isinstance(table, dict) and place[0] in table and _holds(table[place[0]], place[1:], value)
+
+
+def _in_words(problem: ErrorDetails) -> str:
     key = ".".join(str(part) for part in problem["loc"])
     if problem["type"] == "extra_forbidden":
-        return visible(f"{key}: unknown setting")
+        return f"{key}: unknown setting"
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] not in ("value_error", "missing") and not _MAY_HOLD_SECRETS.search(key):
         message += f", not {problem['input']!r}"
-    return visible(f"{key}: {message}" if key else message)
+    return f"{key}: {message}" if key else message
