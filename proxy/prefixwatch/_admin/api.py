@@ -93,9 +93,9 @@ class Admin:
             response = await handler(request)
         except StoreAway:
             away = web.HTTPServiceUnavailable(text="The store is out of reach. Requests are still relayed, unjudged.")
-            response = await self._problem(request, away)
+            response = await self._error(request, away)
         except web.HTTPError as error:
-            response = await self._problem(request, error)
+            response = await self._error(request, error)
         response.headers.update(_HEADERS)
         return response
 
@@ -117,13 +117,13 @@ class Admin:
                 text="Give admin_token as a bearer token, or as the password.", headers=challenge
             )
 
-    async def _problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
+    async def _error(self, request: web.Request, error: web.HTTPError) -> web.Response:
         if request.path.startswith("/api/"):
             response = _json({"error": error.text})
         elif error.status in (401, 403):  # the page's style sheet would be refused too
             response = web.Response(text=f"{error.text}\n")
         else:
-            response = await self._page.problem(request, error)
+            response = await self._page.error(request, error)
         response.set_status(error.status)
         response.headers.update(
             {name: error.headers[name] for name in ("www-authenticate", "allow") if name in error.headers}

@@ -121,8 +121,9 @@ class Queries:
         )
         examples = []
         for tally, turn, copy in zip(tallies, stored, copies, strict=True):
-            shown = turn or copy
-            examples.append(Example(under_plan(shown, tally.plan) if shown and tally.plan else shown, turn is not None))
+            if (shown := turn or copy) and tally.plan:
+                shown = under_plan(shown, tally.plan, tally.totals.wasted // tally.totals.turns)
+            examples.append(Example(shown, turn is not None))
         return examples
 
     async def _turns(self, addresses: list[str]) -> list[Turn | None]:

@@ -78,22 +78,21 @@ class Hindsight:
     def turn(self, turn: Turn) -> Turn:
         """Return a turn with its share of the waste, and with the plan that its fix should follow."""
         if turn.reason == "provider" and (problem := cache_problem_of(turn)) and problem.kind == "miss":
-            problem = self._explained(problem, Labels.of(turn))
+            problem = self._explained(problem, turn)
             turn = replace(turn, reason=cast("Reason", problem.subject), evidence=problem.item or None)
         if not (sums := turn.plan_totals):
             return turn
-        verdict = self._verdicts[_sender(Labels.of(turn))]
+        verdict = self._verdicts[_sender(turn)]
         if not (share := verdict.share_of(sums)):
             problem = cache_problem_of(turn)
             is_waste = turn.wasted or (problem and not problem.is_only_about_money)
             plan = verdict.choice.plan if is_waste and verdict.choice.saving else sums.usual_plan
             return replace(turn, plan=plan, waste=turn.waste if is_waste else None)
-        lost_usd = None if sums.unpriced else round((turn.wasted + share) / NANO, 8)
-        return under_plan(replace(turn, wasted=turn.wasted + share, lost_usd=lost_usd), verdict.choice.plan)
+        return under_plan(turn, verdict.choice.plan, turn.wasted + share)
 
-    def _explained(self, problem: Problem, labels: Labels) -> Problem:
+    def _explained(self, problem: Problem, of: Labels | Turn) -> Problem:
         """Return the cause that the sender's other turns have shown for an unexplained miss."""
-        sender = _sender(labels)
+        sender = _sender(of)
         kind, _, suspect = problem.item.partition(":")
         if kind == "perhaps":
             proven = Problem("miss", "server_edit", item=suspect)
@@ -105,10 +104,12 @@ class Hindsight:
         return next((cause for cause in _OF_THE_SERVERS if self._turns[sender, cause] >= least), problem)
 
 
-def under_plan(turn: Turn, plan: Plan) -> Turn:
-    """Return a turn as an example of what a plan would have saved."""
-    kind = turn.plan_totals and _kind_of_waste(cache_problem_of(turn), plan, turn.plan_totals.usual_plan)
-    return replace(turn, plan=plan, waste=Waste(kind) if kind else turn.waste)
+def under_plan(turn: Turn, plan: Plan, wasted: int) -> Turn:
+    """Return a turn that wasted so much, given the plan that would have saved it."""
+    sums = turn.plan_totals
+    kind = sums and _kind_of_waste(cache_problem_of(turn), plan, sums.usual_plan)
+    lost_usd = round(wasted / NANO, 8) if sums and not sums.unpriced else None
+    return replace(turn, plan=plan, waste=Waste(kind) if kind else turn.waste, wasted=wasted, lost_usd=lost_usd)
 
 
 def with_hindsight(history: History) -> History:
@@ -116,8 +117,8 @@ def with_hindsight(history: History) -> History:
     return history._replace(steps=[list(map(hindsight.tally, step)) for step in history.steps])
 
 
-def _sender(labels: Labels) -> _Sender:
-    return labels.agent, labels.release, labels.model
+def _sender(of: Labels | Turn) -> _Sender:
+    return of.agent, of.release, of.model
 
 
 def _verdict_on(tallies: Sequence[Tally]) -> _Verdict:
@@ -129,6 +130,8 @@ def _verdict_on(tallies: Sequence[Tally]) -> _Verdict:
 
 def _kind_of_waste(problem: Problem | None, plan: Plan, sent_with: Plan) -> WasteKind | None:
     """Return what a plan's saving on a turn is due to, unless the turn's own problem says that already."""
+    if problem == Problem("waste", "unmarked") and plan.marks == "none":
+        return "unread_writes"  # a marker in a better place would not be read either
     if problem and problem != Problem("miss", "expired"):
         return None
     if plan.long > sent_with.long:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from prefixwatch._report.problems import Problem
-from prefixwatch._report.status import Course, Outage, courses_of, stop_of
+from prefixwatch._report.status import Course, Outage, Stop, courses_of, stop_of
 from prefixwatch._report.tallies import History, Tally, grouped, latest_of
 from prefixwatch._report.totals import Totals, added_up
 
@@ -21,7 +21,10 @@ class Ranked:
         self.example = latest_of(costliest)
         self.problem = next(problem for problem in self.example.problems if problem.root == root)
         self.courses = [course for course in courses if not course.releases.isdisjoint(self.releases)]
-        self.stop = stop_of(self.courses)
+
+    @property
+    def stop(self) -> Stop | None:
+        return stop_of(self.courses)
 
     @property
     def rank(self) -> tuple[object, ...]:

@@ -47,17 +47,10 @@ class Course:
 
     def __init__(self, root: Problem, had: Sequence[Tally], traffic: Sequence[Tally]) -> None:
         self._root, self._had, self._traffic, self._totals = root, had, traffic, total(had)
-        self.latest = latest_of(had)
-        self._first, self._last = min(tally.first for tally in had), self.latest.last
+        self._latest = latest_of(had)
+        self.labels = self._latest.labels
+        self._first, self._last = min(tally.first for tally in had), self._latest.last
         self.releases = {tally.labels.release for tally in had}
-        models, teams = self._like_models(), {tally.labels.team for tally in had}
-        was_read = self.latest.labels.model is not None
-        self._like = [
-            tally for tally in traffic if not was_read or (tally.labels.model in models and tally.labels.team in teams)
-        ]
-        self._clean = list(filter(self._chances, self._like))
-        # A tally that began before the problem's last turn is left out, since its turns may all have come earlier.
-        self._clean_since = [tally for tally in self._clean if tally.first > self._last]
 
     @cached_property
     def stop(self) -> Stop | None:
@@ -73,7 +66,7 @@ class Course:
     @cached_property
     def repaired(self) -> Totals | None:
         """The model's turns since the problem's last one, if the repair for it is at work on them and saves money."""
-        repair, model = self._root.row.repair, self.latest.labels.model
+        repair, model = self._root.row.repair, self.labels.model
         mended = [tally for tally in self._clean_since if repair in tally.labels.repairs]
         if not mended:
             return None
@@ -91,7 +84,7 @@ class Course:
         if not self._root.stops_turns or self.stop:
             return []
         releases = grouped(self._had, lambda tally: self._root.kind == "denial" or tally.labels.release).values()
-        suspects = (latest_of(had) for had in releases if self.latest in had or total(had).turns >= _FEWEST_TURNS)
+        suspects = (latest_of(had) for had in releases if self._latest in had or total(had).turns >= _FEWEST_TURNS)
         return list(filter(None, (self._outage(latest) for latest in suspects if now - latest.last <= _BROKEN_FOR)))
 
     def _outage(self, latest: Tally) -> Outage | None:
@@ -114,15 +107,29 @@ class Course:
         is_broken = since <= latest.last and totals.errors >= _BROKEN_SHARE * totals.turns
         return Outage(latest.labels, totals) if is_broken else None
 
-    def _like_models(self) -> set[str | None]:
-        """Return the problem's model. If its name may be wrong, add those that were not in use beside it."""
-        models = {self.latest.labels.model}
-        if self._root == Problem("failure", "404"):
+    @cached_property
+    def _like(self) -> Sequence[Tally]:
+        """The turns of the same model and teams."""
+        if self.labels.model is None:  # the requests were not read
+            return self._traffic
+        models: set[str | None] = {self.labels.model}
+        if self._root == Problem("failure", "404"):  # a model that was not in use beside it may have replaced it
             start = self._first if self._totals.turns >= _FEWEST_TURNS else -inf
             beside = (tally for tally in self._traffic if tally.last > start and tally.first < self._last)
             in_use = {tally.labels.model for tally in beside if self._is_own(tally)}
             models |= {tally.labels.model for tally in self._traffic} - in_use
-        return models
+        teams = {tally.labels.team for tally in self._had}
+        return [tally for tally in self._traffic if tally.labels.model in models and tally.labels.team in teams]
+
+    @cached_property
+    def _clean(self) -> list[Tally]:
+        """The like turns that could have had the problem, and did not."""
+        return list(filter(self._chances, self._like))
+
+    @cached_property
+    def _clean_since(self) -> list[Tally]:
+        """The clean turns since the problem's last one, without any tally that began before that."""
+        return [tally for tally in self._clean if tally.first > self._last]
 
     def _is_own(self, tally: Tally) -> bool:
         """Whether its release has had the problem. A denied call has no release, and so stands for all."""
@@ -130,7 +137,7 @@ class Course:
 
     def _is_enough(self, clean: Sequence[Tally]) -> bool:
         """Whether these turns, which came after the problem's last one, show that it has stopped."""
-        if not clean or self.latest.totals.undated:
+        if not clean or self._latest.totals.undated:
             return False
         releases = self.releases | {tally.labels.release for tally in clean}
         earlier = [tally for tally in self._clean if tally.first <= self._last and tally.labels.release in releases]
@@ -138,7 +145,7 @@ class Course:
             return False
         hits, meanwhile = self._totals.turns, [tally for tally in earlier if tally.last > self._first]
         rate = hits / (hits + self._count(meanwhile) + 1)
-        is_unsure = self._root.subject == "parallel" or (self._root.needs_a_pause and not self.latest.plan_totals)
+        is_unsure = self._root.subject == "parallel" or (self._root.needs_a_pause and not self._latest.plan_totals)
         needed = max(
             log(_BY_LUCK) / log(1 - rate),
             self._unusual_run(meanwhile, between=self._had),
@@ -210,7 +217,7 @@ def _outlasted_a_pause(plans: PlanTotals) -> bool:
 
 def _hides(other: Problem, root: Problem) -> bool:
     """Whether a turn with the other problem cannot show that it is free of this one. Only its first loss is named."""
-    if other.root == root or other.stops_turns:
+    if other.root == root or other.stops_turns or other.kind == root.kind == "waste":
         return True
     if other.root.kind != "bust" or not root.is_loss:
         return False

@@ -17,8 +17,10 @@ from prefixwatch._report.periods import HOUR
 from tests.page.browser.test_use import refresh
 from tests.page.browser.test_views import CLOCK
 from tests.page.dated import Backdated
+from tests.support.advice import start_of
 from tests.support.agent import prose, tool
-from tests.support.delivery import until
+from tests.support.applications import RARE, Application
+from tests.support.delivery import Replicas, until
 from tests.support.programs import PATIENCE_SECONDS
 from tests.support.site import HANDBOOK, PATIENT_STORE, Site
 
@@ -210,3 +212,23 @@ async def test_lines_are_not_said_to_mend_a_problem_that_they_do_not_touch(page,
     assert [lines["repair"] for lines in await offered(page, site)] == [MOVE_CLOCK]
 
     await expect(page.locator(".problems li", has_text="Reordered tools")).not_to_contain_text("lines")
+
+
+@pytest.mark.parametrize(
+    ("application", "title", "fix"),
+    [
+        (
+            Application("gpt-6.2-sol", "responses", top_level_instructions=True),
+            "Fixed instructions",
+            "developer message",
+        ),
+        (Application(marks_newest=True, users=20, turns=1, arrivals=RARE), "Cache writes", "Send no cache markers"),
+    ],
+)
+async def test_waste_that_only_hindsight_finds_has_a_title_and_a_fix_that_agree(page, site, application, title, fix):
+    await application.play(Replicas.of(site.proxies), start_of(application))
+    await page.goto(site.url)
+
+    await expect(page.locator("#problems h3")).to_have_text([re.compile(title)])
+    await expect(page.locator("#problems .fix").first).to_contain_text(fix)
+    await expect(page.locator("#problems .good")).to_have_count(0)

@@ -187,6 +187,8 @@ async def test_without_cache_figures_nothing_is_drawn_as_reused_or_lost(page, si
     chat = site.agent()
     chat.rewrite = drop_markers
     await chat.steps(3, LOG)
+    await page.goto(site.url)
+    await expect(page.locator("#problems")).to_contain_text("a miss would not show")
 
     await page.goto(f"{site.url}/conversations/{chat.conversation}")
 

@@ -2,22 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from prefixwatch._admin.advice import LiveAdvice
-from prefixwatch._admin.page.calls import STRANGERS, coverage_of, denials, why_unjudged
+from prefixwatch._admin.page.calls import coverage_of, denials, why_unjudged
 from prefixwatch._admin.page.figures import ORDERS, RANGES, Figures
-from prefixwatch._admin.page.remedies import listings_to_advise, remedies
+from prefixwatch._admin.page.problem_lists import problem_lists, ranked
 from prefixwatch._admin.parameters import QueryString, listing_of, name_of, one_of, period_of, whole_number
-from prefixwatch._admin.queries import ConversationRow, Example, Queries
+from prefixwatch._admin.queries import ConversationRow, Queries
 from prefixwatch._admin.releases import predecessor
 from prefixwatch._report.breakdown import Dimension
 from prefixwatch._report.periods import MONTH, Period, cover
-from prefixwatch._report.ranking import Ranked, problems_in
-from prefixwatch._report.status import Outage
-from prefixwatch._report.tallies import NO_TEAM, History
+from prefixwatch._report.tallies import NO_TEAM
 from prefixwatch._store.listings import Listing
 from prefixwatch._store.releases import Release
 
@@ -25,7 +22,6 @@ T = TypeVar("T")
 
 _CONVERSATIONS_A_PAGE, _RELEASES_A_PAGE, _SPENDERS_A_PAGE = 25, 12, 10
 _SPENDERS: tuple[Dimension, ...] = ("agent", "team", "model")
-_PROBLEMS, _MORE_PROBLEMS = 5, 50
 _DIFFERENCES = 50
 
 
@@ -80,11 +76,12 @@ class Overview:
         if not (known or teams or listing.agent):
             return None
 
+        team_names = {team or NO_TEAM for team in teams} | {listing.team} - {""}
         period = Period(covered.start, asked.until and covered.end)
         shown = history.only(release=listing.release, team=listing.team)
         figures = await asyncio.to_thread(Figures, shown, releases, now, choices.by, choices.order)
         denied = denials(calls, {listing.agent, *(release.agent for release in known)})
-        ranked = await asyncio.to_thread(_ranked, listing, shown, history, denied)
+        problems = await asyncio.to_thread(ranked, listing, history, denied)
         values = choices._asdict() | {
             "now": now,
             "range": chosen,
@@ -92,39 +89,18 @@ class Overview:
             "is_cut": covered.is_cut,
             "known": known,
             "releases": releases,
-            "teams": sorted({team or NO_TEAM for team in teams} | {listing.team} - {""})
-            if any(teams) or listing.team
-            else [],
+            "teams": sorted(team_names) if any(teams) or listing.team else [],
             "figures": figures,
             "spender_rows": _page_of(figures.breakdown, choices.spender_page, _SPENDERS_A_PAGE),
             "coverage": coverage_of(shown.tallies, calls.only(release=listing.release, team=listing.team).tallies),
             "why_unjudged": why_unjudged(shown.tallies),
             "conversations": await self._conversations(choices, period),
         }
-        values |= await self._problems(choices, ranked, None if period.until else now)
+        present = None if period.until else now
+        values |= await problem_lists(problems, present, self._queries, self._advice, more=choices.more_problems)
         if listing.release and releases:
             return values | await self._focus(choices, releases[0], known)
         return values | await self._releases(choices, figures, known)
-
-    async def _problems(self, choices: Choices, ranked: list[Ranked], now: float | None) -> dict[str, Any]:
-        """Split the problems into those that are breaking an agent `now`, and the others."""
-        outages = await asyncio.to_thread(lambda: [row.outages(now) if now else [] for row in ranked])
-        pairs = list(zip(ranked, outages, strict=True))
-        broken = sorted(((_narrowed(row, own), own) for row, own in pairs if own), key=lambda pair: _doubt(pair[0]))
-        others = [row for row, own in pairs if not own]
-        most = _MORE_PROBLEMS if choices.more_problems else _PROBLEMS
-        shown = others[:most]
-        advices = await self._advice.latest(listings_to_advise(shown))
-        return {
-            "broken": await self._with_examples(broken[:most]),
-            "more_broken": len(broken[most:]),
-            "problems": await self._with_examples(list(zip(shown, remedies(shown, advices), strict=True))),
-            "unlisted": others[most:],
-        }
-
-    async def _with_examples(self, rows: Sequence[tuple[Ranked, object]]) -> list[tuple[Ranked, object, Example]]:
-        examples = await self._queries.examples([row.example for row, _ in rows])
-        return [(*pair, example) for pair, example in zip(rows, examples, strict=True)]
 
     async def _conversations(self, choices: Choices, period: Period) -> Paged[ConversationRow]:
         skip = (choices.page - 1) * _CONVERSATIONS_A_PAGE
@@ -149,25 +125,6 @@ class Overview:
         changes = await self._queries.shown(focus.differences.changes[:_DIFFERENCES])
         doubts = await self._queries.shown(focus.differences.doubts[:_DIFFERENCES])
         return {"focus": focus, "changes": changes, "doubts": doubts}
-
-
-def _ranked(listing: Listing, shown: History, history: History, denied: History) -> list[Ranked]:
-    """Return the problems, costliest first. A denied call has no release or team, so it goes where its agent does."""
-    agents = {tally.labels.agent for tally in shown.tallies} | {listing.agent}
-    lockouts = problems_in(denied, history.tallies + denied.tallies)
-    rows = problems_in(shown, history.only(team=listing.team).tallies)
-    rows += [row for row in lockouts if not listing.team or row.example.labels.agent in agents]
-    return sorted(rows, key=lambda row: row.rank, reverse=True)
-
-
-def _narrowed(row: Ranked, outages: Sequence[Outage]) -> Ranked:
-    """Return a problem that names only the releases that it is breaking."""
-    return row if row.problem.kind == "denial" else row.only({outage.labels.release for outage in outages})
-
-
-def _doubt(row: Ranked) -> tuple[bool, bool]:
-    """Return a key that sorts denied calls, which anyone can send, behind the errors of real turns."""
-    return row.problem.kind == "denial", row.example.labels.agent == STRANGERS
 
 
 def _range_for(releases: list[Release], now: float) -> dict[str, str]:

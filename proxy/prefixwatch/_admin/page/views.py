@@ -36,9 +36,9 @@ class Page:
             web.get("/static/{name}", self._static),
         ]
 
-    async def problem(self, request: web.Request, error: web.HTTPError) -> web.Response:
+    async def error(self, request: web.Request, error: web.HTTPError) -> web.Response:
         """Render an error. After a 400 its links keep no range, which may be what was wrong."""
-        return await self._render("problem.html", {} if error.status == 400 else request.query, error=error)
+        return await self._render("error.html", {} if error.status == 400 else request.query, error=error)
 
     async def _render(self, template: str, query: QueryString, /, **values: object) -> web.Response:
         return await render(template, query, notices=self._queries.notices(), **values)

@@ -76,7 +76,7 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
   held = false;
   if (reply.ok && !paused) {
-    const [main, freshMain] = [document, fresh].map((one) => one.getElementById("main"));
+    const [main, freshMain] = [document, fresh].map((page) => page.getElementById("main"));
     document.title = fresh.title;
     patch(document.getElementById("crumbs"), fresh.getElementById("crumbs"));
     // Another view, as when the first turn arrives, has nothing in common with this one.
