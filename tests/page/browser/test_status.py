@@ -6,12 +6,14 @@ import pytest
 from playwright.async_api import expect
 
 from prefixwatch._report.periods import DAY, HOUR, MINUTE
+from tests.page.browser.test_repairs import MOVE_CLOCK, converse
 from tests.page.browser.test_views import CLOCK
 from tests.page.dated import Backdated
 from tests.page.deploys import remarked
 from tests.page.habits import tick
 from tests.support.agent import Exchange, prose
 from tests.support.delivery import post
+from tests.support.proxies import Proxies
 from tests.support.site import PATIENT_STORE, Site
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -271,13 +273,13 @@ async def test_brisk_turns_do_not_show_that_the_cache_no_longer_expires(page, si
             await chat.step()
             past.now += 8 * MINUTE
 
-    await slow_chat(100)
-    await Backdated(site, 50 * MINUTE).agent().steps(8)
+    await slow_chat(300)
+    await Backdated(site, 200 * MINUTE).agent().steps(8)
     await page.goto(site.url)
     problem = page.locator(".problems li", has_text="expired during a pause")
     await expect(problem).to_contain_text("last seen")
 
-    await slow_chat(45, rewrite=remarked({"type": "ephemeral", "ttl": "1h"}))
+    await slow_chat(100, rewrite=remarked({"type": "ephemeral", "ttl": "1h"}))
     await page.reload()
     await expect(problem).to_contain_text("stopped")
 
@@ -318,3 +320,22 @@ async def test_one_denied_call_does_not_make_a_busy_agent_broken(page, provider,
     await page.goto(site.url)
     await expect(page.locator("#broken")).to_have_count(0)
     await expect(page.locator("#problems .more")).to_contain_text("1 call denied")
+
+
+async def test_a_restart_of_the_embedded_store_keeps_what_is_broken_and_what_is_repaired(page, provider, tmp_path):
+    def start(**settings):
+        return proxies.start(store=PATIENT_STORE | {"path": f"{tmp_path}/store.db"}, **settings)
+
+    async with Proxies(provider, tmp_path) as proxies:
+        site = Site(provider, await start())
+        await converse(site.agent(), 9)
+        await site.agent("billing").step()
+        await fail(site.agent("search"), 502, 3)
+    async with Proxies(provider, tmp_path) as proxies:
+        site = Site(provider, await start(client_tokens=[TOKEN], repair=MOVE_CLOCK))
+        await converse(site.agent().fork(x_prefixwatch_token=TOKEN), 10)
+        await knock(site, "billing", 3)
+        await page.goto(site.url)
+
+        await expect(page.locator("#broken .facts a")).to_have_text(["search 1", "billing"])
+        await expect(page.locator(".repaired")).to_contain_text("6 turns")
