@@ -10,7 +10,7 @@ import pytest
 
 from prefixwatch._model.turn import NANO
 from tests.support.advice import bill_with, checked, fixes_in, following, start_of
-from tests.support.applications import draw
+from tests.support.applications import SLOW, Application, draw
 from tests.support.delivery import Replicas
 from tests.support.simulator import MODELS
 from tests.support.site import PATIENT_STORE, Site
@@ -44,6 +44,18 @@ async def test_the_reported_waste_is_what_the_fix_saves(seed, tmp_path):
     assert summary.totals.input_bill / NANO == pytest.approx(bill, rel=0.001)
     assert waste == pytest.approx(bill - following(application, fixes_in(summary)).bill(), abs=TOLERANCE * bill)
     assert summary.is_too_early or waste >= bill - lowest_bill(application) - TOLERANCE * bill
+
+
+@pytest.mark.parametrize(("model", "dialect"), [("gpt-4.1", "chat"), ("gemini-2.5-flash", "gemini")])
+@pytest.mark.parametrize("profile", ["first", "last"])
+async def test_a_users_own_text_in_front_is_priced_again_after_each_expiry(model, dialect, profile, tmp_path):
+    application = Application(model, dialect, users=6, turns=6, pauses=SLOW, profile=profile)
+    summary, _ = await checked(application, tmp_path)
+    bill = application.bill()
+    saved = bill - application._replace(profile="last").bill()
+
+    assert (saved > 0.3 * bill) == (profile == "first")
+    assert summary.totals.lost_usd == pytest.approx(saved, abs=TOLERANCE * bill)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -92,6 +92,20 @@ class Forecast(Struct, frozen=True):
     def profile(self) -> Profile:
         return self.cache.profile
 
+    @property
+    def free_lifetime_helps(self) -> bool:
+        """Whether a longer lifetime that costs nothing would have covered the pause.
+
+        Where the longer lifetime is free it is also the default, so it helps only a request that chose the shorter.
+        """
+        return self.chose_lifetime and self.pause <= (self.profile.long_lifetime or 0)
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether its conversation's entries have expired, no setting could have kept them, and all of it was seen."""
+        is_for_good = self.obstacle == "expired" and not (self.cache.needs_markers or self.free_lifetime_helps)
+        return is_for_good and self.signs.size.whole
+
 
 def forecast(match: Match, scale: Scale, size: Size, client: Client, now: float) -> Forecast:
     prompt, cache, verdict = scale.prompt, scale.cache, match.verdict

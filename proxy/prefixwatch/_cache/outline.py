@@ -50,9 +50,11 @@ class Piece(NamedTuple):
     segment: int | None
 
 
-def pieces_of(prompt: Prompt) -> list[Piece]:
+def pieces_of(prompt: Prompt, *, until_first_reply: bool = False) -> list[Piece]:
     pieces, room, start = list[Piece](), _SEGMENTS, prompt.starts[0]
     for at, item in enumerate(prompt.items[start : start + _ITEMS], start):
+        if until_first_reply and item.role == "model":
+            break
         own = _segments_of(item, at, prompt.sizes[at], room)
         rest = prompt.sizes[at] + MESSAGE_TOKENS * item.first - sum([piece.weight for piece in own])
         pieces += [*own, Piece(int.from_bytes(item.normalized[:KEY_BYTES]), rest, at, None)]

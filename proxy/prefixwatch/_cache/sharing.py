@@ -1,5 +1,6 @@
 """What the first request of a conversation has in common with its agent's recent ones, and what keeps that uncached.
 
+A conversation whose own entries have expired is in the same position again, so its first request is compared once more.
 All sizes here are weights. Whether anything was lost is known only from the reply.
 """
 
@@ -99,6 +100,11 @@ class SampleComparison:
             if lately.obstacle and lately.reusable >= _NEARLY_ALL * found.reusable:
                 return lately
         return found
+
+    def sharing_after_expiry(self, sample: Sequence[Sampled]) -> Sharing | None:
+        """Return what a conversation that has expired could still have shared, if its own text is in the way."""
+        found = self.sharing([other for other in sample if self._outline.time - other.outline.time <= self._lifetime])
+        return found if found.obstacle and found.obstacle.kind == "displaced" else None
 
     def _with(self, peers: Sequence[_Peer]) -> Sharing:
         nearest = max(peers, key=lambda peer: (peer.pieces, self._is_ready(peer), peer.outline.time))

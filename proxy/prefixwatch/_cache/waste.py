@@ -31,7 +31,7 @@ class Billed(Struct, frozen=True):
     ratio: float  # the provider's tokens for each unit of weight
     head: float  # the tokens of its tools and instructions, which other conversations can keep in the cache
     opening: OpeningReuse
-    sharing: Sharing | None  # set for a first turn that was compared with the agent's others
+    sharing: Sharing | None  # set for a turn that was compared with the agent's other conversations
 
     @property
     def read(self) -> int:
@@ -61,7 +61,7 @@ class Missed(NamedTuple):
     lost: int | None  # the tokens that the turn reports as paid for again, if that is known
     tokens: int = 0  # those that a fix could have read
     pause: float = inf  # since they were last sent
-    waste: Waste | None = None  # why, for a turn with no parent
+    waste: Waste | None = None  # why, if that text is another conversation's
 
 
 class Loss(Struct, frozen=True):
@@ -89,7 +89,7 @@ def missed_of_parent(expected: Forecast, lost: int | None, gone: int, read: int 
 
 
 def missed_of_others(turn: Billed, sharing: Sharing, *, opening_varies: bool) -> Missed:
-    """Return what a first turn failed to read of other conversations."""
+    """Return what a turn failed to read of other conversations."""
     cache, waste, pause, read = turn.expected.cache, sharing.obstacle, sharing.pause, turn.read
     if waste and waste.kind in ("displaced", "tool_order", "unmarked") and sharing.reusable == sharing.fixed:
         pause = min(pause, turn.opening.pause)  # the sample has only first turns, and later ones send the text too
@@ -117,8 +117,8 @@ def loss_of(turn: Billed, missed: Missed, in_opening: int) -> Loss:
     usd = None if missed.lost is None else turn.listed_loss(certain) if missed.lost else 0.0
     loss = Loss(missed.lost, usd, round(wasted_usd * NANO), missed.waste)
     if not turn.expected.cache.needs_markers:
-        is_expired = turn.reason == "expired"
-        return replace(loss, plan=Plan("all", _free_lifetime_helps(turn.expected))) if is_expired else loss
+        is_expired = turn.reason == "expired" and not missed.waste
+        return replace(loss, plan=Plan("all", turn.expected.free_lifetime_helps)) if is_expired else loss
     if not turn.is_comparable:
         return loss
 
@@ -151,7 +151,7 @@ def _certain_tokens(turn: Billed, missed: Missed) -> int:
         # A read shows that the entry has outlived its lifetime, unless another conversation had sent what was read.
         is_own_read = opening.pause >= missed.pause or turn.read > turn.head
         shown_alive = turn.read and turn.reason != "expired" and is_own_read
-        if missed.pause <= lifetime or shown_alive or _free_lifetime_helps(expected):
+        if missed.pause <= lifetime or shown_alive or expected.free_lifetime_helps:
             return missed.tokens
         in_head = max(0, cache.cacheable(turn.head) - turn.read)
         return min(missed.tokens, in_head) if opening.pause <= lifetime else 0
@@ -163,14 +163,6 @@ def _certain_tokens(turn: Billed, missed: Missed) -> int:
         return 0
     # Text that no marker covered would first have to be written, and that may not pay.
     return missed.tokens if turn.usage.cache_write is None else min(missed.tokens, turn.usage.cache_write)
-
-
-def _free_lifetime_helps(expected: Forecast) -> bool:
-    """Whether a longer lifetime that costs nothing would have covered the pause.
-
-    Where the longer lifetime is free it is also the default, so it helps only a request that chose the shorter.
-    """
-    return expected.chose_lifetime and expected.pause <= (expected.profile.long_lifetime or 0)
 
 
 def _fixed_tokens(turn: Billed) -> int:

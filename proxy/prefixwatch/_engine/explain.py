@@ -65,8 +65,9 @@ class Explainer(Struct, frozen=True):
             if self.match.verdict == "new" or (parent and parent.turn.release != self.client.release):
                 opening, recurring = await self._compare_opening()
                 found = replace(found, opening=opening, recurring=recurring)
-            if self.match.verdict == "new" and self.scale.new_size >= max(WORTH_MOVING, expected.profile.minimum / 2):
-                slot, sharing = await self._compare_with_sample(expected.if_processed)
+            is_worth_sharing = self.scale.new_size >= max(WORTH_MOVING, expected.profile.minimum / 2)
+            if is_worth_sharing and (self.match.verdict == "new" or expected.starts_over):
+                slot, sharing = await self._compare_with_sample(expected.if_processed, expected.starts_over)
                 found = replace(found, slot=slot, sharing=sharing)
             if expected.cache.needs_markers or self.match.verdict in ("new", "bust"):
                 found = replace(found, opening_reuse=await self._opening_reuse(expected.if_processed.time))
@@ -113,18 +114,18 @@ class Explainer(Struct, frozen=True):
         suspect = found.section if found and found.cause == "volatile" else None
         return Opening(not recent.unshared, change, suspect), False
 
-    async def _compare_with_sample(self, state: CacheState) -> tuple[Slot, Sharing]:
+    async def _compare_with_sample(self, state: CacheState, starts_over: bool) -> tuple[Slot, Sharing | None]:
         prompt, cache, query = self.scale.prompt, self.scale.cache, self.match.query
         name = query.caller.key(b"sample", utf8(self._sender()), query.digest(prompt.starts[0]), *self._isolation())
-        pieces, ends = (
-            pieces_of(prompt),
-            [end for end, _ in cache.breakpoints(CacheRequest.of(prompt, prompt.weight_of))],
-        )
+        pieces = pieces_of(prompt, until_first_reply=starts_over)
+        ends = [end for end, _ in cache.breakpoints(CacheRequest.of(prompt, prompt.weight_of))]
         outline = outline_of(prompt, pieces, ends, state.routing, state.time)
         slot, sample = await self.store.agents.join_sample(name, outline)
         self.worker.expect(new_text=len(pieces) * len(sample))
-        sharing = await self.worker.run(SampleComparison(prompt, cache, pieces, outline).sharing, sample)
-        return slot, await self._with_excerpts(sharing) if self.config.keeps_text else sharing
+        comparison = SampleComparison(prompt, cache, pieces, outline)
+        compare = comparison.sharing_after_expiry if starts_over else comparison.sharing
+        sharing = await self.worker.run(compare, sample)
+        return slot, await self._with_excerpts(sharing) if sharing and self.config.keeps_text else sharing
 
     async def _with_excerpts(self, sharing: Sharing) -> Sharing:
         """Add what varies, if it is in a tool or an instruction whose other version is still kept."""

@@ -81,9 +81,10 @@ def settle(turn: Turn, judged: Judged, whole_reply: Reply, recent: Sequence[Past
     turn = _with_priced_changes(turn, assessment, billed, lost or 0)
 
     in_opening, saving_note = turn.volatile_opening.lost_tokens if turn.volatile_opening else 0, None
+    missed = None
     if billed.sharing and billed.is_comparable:
         missed = waste.missed_of_others(billed, billed.sharing, opening_varies=bool(in_opening))
-    else:
+    if not missed or (assessment.parent and not missed.waste):
         missed = waste.missed_of_parent(expected, lost, assessment.gone, read)
         if lost or usage.input:  # A turn that was not billed neither loses nor saves.
             missed, saving_note = _less_what_it_saves(missed, turn, judged, billed)
