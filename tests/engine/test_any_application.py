@@ -10,7 +10,7 @@ import pytest
 
 from prefixwatch._model.turn import NANO
 from tests.support.advice import bill_with, checked, fixes_in, following, start_of
-from tests.support.applications import SLOW, Application, draw
+from tests.support.applications import RARE, SLOW, Application, draw
 from tests.support.delivery import Replicas
 from tests.support.simulator import MODELS
 from tests.support.site import PATIENT_STORE, Site
@@ -55,6 +55,24 @@ async def test_a_users_own_text_in_front_is_priced_again_after_each_expiry(model
     saved = bill - application._replace(profile="last").bill()
 
     assert (saved > 0.3 * bill) == (profile == "first")
+    assert summary.totals.lost_usd == pytest.approx(saved, abs=TOLERANCE * bill)
+
+
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        {"users": 20, "turns": 1, "at_once": 5, "arrivals": (50_000,)},
+        {"users": 3, "turns": 4, "customers": 3, "long": True, "pauses": RARE},
+    ],
+    ids=["bursts", "each customer writes them first"],
+)
+async def test_late_instructions_are_priced_at_what_their_whole_fix_saves(traffic, tmp_path):
+    application = Application("gpt-6.2-sol", "responses", rules=5000, top_level_instructions=True, **traffic)
+    summary, _ = await checked(application, tmp_path)
+    bill = application.bill()
+    saved = bill - following(application, fixes_in(summary)).bill()
+
+    assert saved > 0.25 * bill
     assert summary.totals.lost_usd == pytest.approx(saved, abs=TOLERANCE * bill)
 
 

@@ -38,6 +38,7 @@ class Sharing(Struct, frozen=True):
     obstacle: Waste | None = None
     varies_at: int = 0  # the first item that differs from the nearest request's
     other_version: bytes = b""  # the digest of that request's item, if it is a tool or an instruction
+    is_early: bool = False  # whether all of the agent's recent first requests are still waiting for their replies
 
 
 class OpeningReuse(NamedTuple):
@@ -90,9 +91,17 @@ class SampleComparison:
         alive = (
             other for other in sample if other.began is not None or now - other.outline.time < _LONGEST_WAIT_SECONDS
         )
-        peers = [peer for other in alive if (peer := self._peer(other)).held]
-        if not peers:
-            return Sharing()
+        others = list(map(self._peer, alive))
+        peers = [peer for peer in others if peer.held]
+        return replace(self._among(peers) if peers else Sharing(), is_early=self._must_wait_for(others))
+
+    def sharing_after_expiry(self, sample: Sequence[Sampled]) -> Sharing | None:
+        """Return what a conversation that has expired could still have shared, if its own text is in the way."""
+        found = self.sharing([other for other in sample if self._outline.time - other.outline.time <= self._lifetime])
+        return found if found.obstacle and found.obstacle.kind == "displaced" else None
+
+    def _among(self, peers: Sequence[_Peer]) -> Sharing:
+        now = self._outline.time
         # Text that only an expired request has in front must not hide why a recent one's could not be read.
         found, recent = self._with(peers), [peer for peer in peers if now - peer.outline.time <= self._lifetime]
         if 0 < len(recent) < len(peers) and (found.obstacle is None or found.obstacle.kind == "short_lifetime"):
@@ -100,11 +109,6 @@ class SampleComparison:
             if lately.obstacle and lately.reusable >= _NEARLY_ALL * found.reusable:
                 return lately
         return found
-
-    def sharing_after_expiry(self, sample: Sequence[Sampled]) -> Sharing | None:
-        """Return what a conversation that has expired could still have shared, if its own text is in the way."""
-        found = self.sharing([other for other in sample if self._outline.time - other.outline.time <= self._lifetime])
-        return found if found.obstacle and found.obstacle.kind == "displaced" else None
 
     def _with(self, peers: Sequence[_Peer]) -> Sharing:
         nearest = max(peers, key=lambda peer: (peer.pieces, self._is_ready(peer), peer.outline.time))

@@ -124,7 +124,7 @@ def loss_of(turn: Billed, missed: Missed, in_opening: int) -> Loss:
 
     fixed, (late, fixed_late) = _fixed_tokens(turn), _late_tokens(turn)
     if fixed_late:
-        behind = Waste("late_instructions", "/instructions")
+        behind = Waste("late_instructions", "/instructions", parallel=bool(turn.sharing and turn.sharing.is_early))
         waste = replace(missed.waste, hides=behind) if missed.waste else behind
         loss = replace(loss, tokens=(missed.lost or 0) + fixed_late, usd=turn.listed_loss(certain), waste=waste)
     elif not (missed.waste or turn.reason):
@@ -213,13 +213,15 @@ def _reuse_of(turn: Billed, missed: Missed, fixed: int, late: int, fixed_late: i
     marked = Plan("fixed" if marks_fixed_text else "all", asked_for_long or bool(turn.usage.long_write))
     # A first turn has been compared with the sample, which knows better what it could have read.
     is_explained = before is not None or repeated >= (1 - _SAME_MARKER) * fixed or not fixed
+    # The first request with these instructions cannot show how much of them stays, but a fix would make it write them.
+    moved_up = fixed_late if before or turn.opening.pause < inf else late
     return Reuse(
         size=size,
-        cacheable=size - late + fixed_late,
+        cacheable=size - late + moved_up,
         read=turn.read,
         repeated=repeated + fixed_late,
         pause=missed.pause,
-        fixed=fixed + fixed_late,
+        fixed=fixed + moved_up,
         fixed_pause=turn.opening.pause if is_explained or fixed_late else inf,
         is_first=before is None,
         is_intact=bool(before and before.cached and not before.broken_by),
