@@ -48,7 +48,8 @@ class Profile(Struct, frozen=True):
     keys_isolate: bool = False  # whether a cache key keeps caches apart on purpose, and does not only steer the routing
     instructions_last: bool = False  # whether top-level `instructions` follow the messages, where nothing is cached
     # The block or the item with which a message can add a tool, so that the list of tools stays as it is.
-    tool_changes: Literal["", "tool_addition", "additional_tools"] = ""
+    tool_changes: Literal["", "tool_addition", "toolAddition", "additional_tools"] = ""
+    framework_switches: bool = False  # whether the frameworks' settings for Anthropic's markers apply
     hosted: bool = True  # whether deferred tools and Claude Code's billing block stay out of the prompt
     optional_settings: Mapping[str, Section] = field(default_factory=dict)  # these are items only while they are set
     defaults: Mapping[str, object] = field(default_factory=dict)  # where the model's are not the common ones
@@ -233,6 +234,7 @@ _APIS = {
 }
 _OPENAI_APIS, _CLAUDE_APIS = ("chat", "responses"), ("anthropic", "converse")
 _GPT_5_6, _CLAUDE_5_5 = r"gpt-(5\.[6-9]|[6-9])", r"claude-[a-z]+-(5[.-][5-9]\b|[6-9])"  # each with its successors
+_CLAUDE_ADDS_TOOLS = rf"{_CLAUDE_5_5}|claude-(opus-(4[.-][89]|5)|fable|mythos)"
 
 # Which cache serves a model. The first row that fits decides.
 _CACHES: tuple[tuple[ProfileName, FactRow], ...] = (
@@ -289,12 +291,9 @@ _MODELS = (
         {"defaults": {"thinking.type": "adaptive", "output_config.effort": "medium"}},
         CLAUDE_GUIDE,
     ),
-    FactRow(
-        rf"{_CLAUDE_5_5}|claude-(opus-(4[.-][89]|5)|fable|mythos)",
-        {"tool_changes": "tool_addition"},
-        CLAUDE_SDK,
-        _CLAUDE_APIS,
-    ),
+    FactRow(_CLAUDE_ADDS_TOOLS, {"tool_changes": "tool_addition"}, CLAUDE_SDK, ("anthropic",)),
+    FactRow(_CLAUDE_ADDS_TOOLS, {"tool_changes": "toolAddition"}, CLAUDE_SDK, ("converse",)),
+    FactRow(r"", {"framework_switches": True}, PYDANTIC_AI, ("anthropic",)),
     # A name that tells nothing, such as a gateway's alias, can stand for any Claude.
     FactRow(r"", {"binds_thinking": True}, CLAUDE_GUIDE, _CLAUDE_APIS),
     FactRow(r"claude-([a-z]+-)?[345]|gpt-|\bo[134]\b|gemini|\bnova-", {"binds_thinking": False}, CLAUDE_GUIDE),

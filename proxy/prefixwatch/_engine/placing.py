@@ -122,7 +122,7 @@ class Placer(Struct, frozen=True):
         turn, policy, budgets = self.exchange.turn, self.config.policy, self.services.store.budgets
         on_busts: list[Finding] = []
         if match.verdict == "bust":
-            in_words = partial(diagnosis, dialect=turn.dialect, profile=self.config.profile)
+            in_words = partial(diagnosis, profile=self.config.profile)
             on_busts += policy.bust_findings(assessment.changes, assessment.streaks.pattern, in_words)
         limits = partial(apply_limits, policy, self.client, match, assessment.size, on_busts)
         ruling = limits()

@@ -81,17 +81,17 @@ def fix_of(turn: Turn) -> str | None:
     return " ".join([*steps, DEPENDS] if is_a_guess else steps)
 
 
-def fix_for(change: Change, dialect: str, profile: Profile) -> str:
+def _fix_for(change: Change, profile: Profile) -> str:
     """Return the fix for one change, taken by itself."""
     if change.path == "/model" and change.name == "model":
         return _CHANGE_MODEL
     if change.section == "tools" and change.cause in ("added", "removed"):
-        match profile.tool_changes, dialect:
-            case "tool_addition", "anthropic":
+        match profile.tool_changes:
+            case "tool_addition":
                 return "Keep the tool list fixed, and append a tool_addition or tool_removal block instead."
-            case "tool_addition", "converse":
+            case "toolAddition":
                 return "Keep the tool list fixed, and append a toolAddition or toolRemoval block instead."
-            case "additional_tools", "responses" if change.cause == "added":
+            case "additional_tools" if change.cause == "added":
                 return "Keep the tool list fixed, and append an additional_tools item instead."
             case _ if change.cause == "removed" and "tool_choice" in profile.settings:
                 return "Keep sending every tool, and say in a later message which ones must not be used."
@@ -101,15 +101,15 @@ def fix_for(change: Change, dialect: str, profile: Profile) -> str:
 def fix_for_change(turn: Turn, change: Change) -> str:
     if turn.change_pays:
         return fix_of(turn) or ""
-    return fix_for(change, turn.dialect, _profile_of(turn))
+    return _fix_for(change, _profile_of(turn))
 
 
-def diagnosis(change: Change, dialect: str, profile: Profile) -> str:
+def diagnosis(change: Change, profile: Profile) -> str:
     """Return what a change does and how to avoid it, for the message of a rule."""
     what = f"{change.section} (`{change.name}`)" if change.name else change.section
     return (
         f"This request changes its {what} at {change.path} ({change.cause}), which loses about "
-        f"{change.lost_tokens:,} cached tokens. {fix_for(change, dialect, profile)}"
+        f"{change.lost_tokens:,} cached tokens. {_fix_for(change, profile)}"
     )
 
 
@@ -193,10 +193,7 @@ def _placed(waste: Waste) -> str:
 
 def _marker_sentences(turn: Turn, problem: Problem, plan: Plan, sent_with: Plan) -> Iterator[str]:
     """Yield how to get from the request's own markers to those of the plan."""
-    waste, adds_own_marker = (
-        turn.waste and (turn.waste.hides or turn.waste),
-        _profile_of(turn).marker == "prompt_cache_breakpoint",
-    )
+    waste, profile = turn.waste and (turn.waste.hides or turn.waste), _profile_of(turn)
     if waste and waste.kind == "unread_writes":
         yield _placed(waste)
     if waste and waste.kind in ("unmarked", "displaced") and waste.path and turn.plan_totals and plan.marks != "none":
@@ -218,21 +215,21 @@ def _marker_sentences(turn: Turn, problem: Problem, plan: Plan, sent_with: Plan)
     elif plan.marks == "all" and (
         sent_with.marks != "all" or turn.reason == "no_breakpoint" or waste == Waste("unmarked")
     ):
-        yield _mark_the_end(turn)
+        yield _mark_the_end(profile)
     elif plan.marks != "all" and plan.caches_less_than(Plan(sent_with.marks)):
         yield "Remove any marker behind that one." if plan.marks == "fixed" else "Send no cache markers."
-        if adds_own_marker:
+        if profile.marker == "prompt_cache_breakpoint":
             yield _EXPLICIT_MODE
 
     if plan.long != sent_with.long and plan.marks != "none":
         yield waste_row("short_lifetime" if plan.long else "needless_lifetime").fix
     # A framework's switch replaces the markers that the application has.
-    if plan != sent_with and turn.framework and turn.dialect == "anthropic" and (turn.framework, plan) in _SWITCHES:
+    if plan != sent_with and turn.framework and profile.framework_switches and (turn.framework, plan) in _SWITCHES:
         yield _SWITCHES[turn.framework, plan]
 
 
-def _mark_the_end(turn: Turn) -> str:
-    match _profile_of(turn).marker:
+def _mark_the_end(profile: Profile) -> str:
+    match profile.marker:
         case "prompt_cache_breakpoint":
             return _IMPLICIT_MODE
         case "cachePoint":
