@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from prefixwatch._wire.unjudged import unjudged_call
+from prefixwatch._wire.skipped import skipped_call
 from tests.logs.traffic import exchanges_of, har_entries, healthy, save_har
 from tests.support import raw
 from tests.support.agent import prose
@@ -40,7 +40,7 @@ def folder(tmp_path):
     ],
 )
 def test_a_call_in_no_dialect_has_a_path_and_a_reason(request_line, fields, path, word):
-    call = unjudged_call(*request_line.split(), fields)
+    call = skipped_call(*request_line.split(), fields)
     assert (call.path, word in call.reason) == (path, True)
 
 
@@ -58,7 +58,7 @@ def test_a_call_in_no_dialect_has_a_path_and_a_reason(request_line, fields, path
     ],
 )
 def test_other_requests_are_no_calls_to_a_model(request_line, fields):
-    assert unjudged_call(*request_line.split(), fields) is None
+    assert skipped_call(*request_line.split(), fields) is None
 
 
 def test_clean_is_for_traffic_that_was_all_judged(folder, check):

@@ -43,7 +43,7 @@ def run(
         async with running(config) as proxy:
             proxy.engine.sinks.add(turns.append)
             proxy.engine.sinks.add(coverage.add)
-            proxy.engine.on_unjudged = lambda call: coverage.skipped.update([call])
+            proxy.engine.on_skipped = lambda call: coverage.skipped.update([call])
             tune_for_serving()
             urls = proxy.base_urls()
             if not config.upstream:  # an inherited URL already ends with whatever path its SDK expects

@@ -17,7 +17,7 @@ from prefixwatch._report.problems import Problem
 from prefixwatch._report.tallies import Labels
 from prefixwatch._text.tokens import encoding
 from prefixwatch._wire.clients import identify
-from prefixwatch._wire.unjudged import UnjudgedCall
+from prefixwatch._wire.skipped import SkippedCall
 
 _RECENT_TURNS = 2048
 _STORING_SECONDS = 1.0
@@ -31,7 +31,7 @@ class Engine:
         self.store, self.sinks, self.health = services.store, services.sinks, services.health
         self.configure = services.configure
         self.advisor = Advisor(services)
-        self.on_unjudged: Callable[[UnjudgedCall], None] = lambda _: None
+        self.on_skipped: Callable[[SkippedCall], None] = lambda _: None
         self._running: dict[asyncio.Task[None], Exchange] = {}
         self._recent: FIFOCache[str, Turn] = FIFOCache(_RECENT_TURNS)
         self.sinks.add(lambda turn: self._recent.update({turn.id: turn}))
@@ -72,12 +72,12 @@ class Engine:
         client = identify(headers, self.config.agent, self.config.release)
         self.store.rollups.add_call(Labels(client.agent, client.release, problems=(Problem("denial", str(status)),)))
 
-    def note_unjudged(self, call: UnjudgedCall, route: Route, headers: Mapping[str, str], credential: str) -> None:
+    def note_skipped(self, call: SkippedCall, route: Route, headers: Mapping[str, str], credential: str) -> None:
         """Count a call to a model that is relayed, and is in no dialect."""
         client = identify(headers, self.config.agent, self.config.release)
         team = self.owners.of(route, headers, credential, client).team
         self.store.rollups.add_call(Labels(client.agent, client.release, team, skipped=call))
-        self.on_unjudged(call)
+        self.on_skipped(call)
 
     async def idle(self) -> None:
         """Wait until every turn whose reply has ended is stored, and has reached the sinks."""

@@ -10,7 +10,7 @@ from prefixwatch._logs.entry import Entry, LoggedCall, Skipped, as_bytes, endpoi
 from prefixwatch._logs.files import read_json
 from prefixwatch._logs.invocations import Invocation
 from prefixwatch._sinks.recording import Recorded
-from prefixwatch._wire.unjudged import UnjudgedCall
+from prefixwatch._wire.skipped import SkippedCall
 from prefixwatch._wire.values import Json, obj, objects, string
 
 # Bedrock and CloudWatch put these beside the logs: the bodies that are stored apart, and tests of their permissions.
@@ -59,7 +59,7 @@ def entry_of(invocation: Invocation, apart: StoredApart) -> LoggedCall | None:
     path = f"/model/{string(record['modelId'])}/{_ACTIONS.get(string(record.get('operation')))}"
     if not (endpoint := endpoint_of("POST", path, b"")):
         return None
-    if isinstance(endpoint, UnjudgedCall):
+    if isinstance(endpoint, SkippedCall):
         return Skipped(place, time, endpoint)
     is_converse = endpoint.dialect.name == "converse"
     try:

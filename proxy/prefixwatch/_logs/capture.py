@@ -11,7 +11,7 @@ from prefixwatch._wire.body import Unreadable
 from prefixwatch._wire.bounds import OutOfBounds
 from prefixwatch._wire.clients import RELEVANT_HEADERS
 from prefixwatch._wire.codings import Decoder
-from prefixwatch._wire.unjudged import WEBSOCKET, UnjudgedCall
+from prefixwatch._wire.skipped import WEBSOCKET, SkippedCall
 from prefixwatch._wire.values import Json
 
 _MAX_DECODED_BYTES = 64 << 20
@@ -50,7 +50,7 @@ class Capture(NamedTuple):
     reply: Message
 
 
-def call_at(method: str, url: str, status: object, body: bytes) -> Endpoint | UnjudgedCall | None:
+def call_at(method: str, url: str, status: object, body: bytes) -> Endpoint | SkippedCall | None:
     """Return the model's API that a request goes to, or None for other traffic."""
     with suppress(ValueError):
         method = WEBSOCKET if status == _SWITCHING_PROTOCOLS else method.strip().upper() or "POST"
@@ -59,10 +59,10 @@ def call_at(method: str, url: str, status: object, body: bytes) -> Endpoint | Un
 
 
 def entry_of(
-    capture: Capture, endpoint: Endpoint | UnjudgedCall, place: Place, time: float, began: float, redactor: Redactor
+    capture: Capture, endpoint: Endpoint | SkippedCall, place: Place, time: float, began: float, redactor: Redactor
 ) -> LoggedCall | None:
     """Return the call, or None if the body shows that it is none. Many sites have a /messages of their own."""
-    if isinstance(endpoint, UnjudgedCall):
+    if isinstance(endpoint, SkippedCall):
         return Skipped(place, time, endpoint)
     url, request, body = urlsplit(capture.url), capture.request, capture.request.decoded()
     fields = fields_of(body)

@@ -10,7 +10,7 @@ from prefixwatch._logs.files import BAD_VALUE
 from prefixwatch._sinks.recording import Recorded
 from prefixwatch._wire.dialects import dialect_of, resolved_path
 from prefixwatch._wire.dialects.base import Dialect
-from prefixwatch._wire.unjudged import UnjudgedCall, unjudged_call
+from prefixwatch._wire.skipped import SkippedCall, skipped_call
 from prefixwatch._wire.values import Json, obj, string
 
 TICK_SECONDS = 0.001  # between two turns whose times are unknown, so that they keep their order and nothing expires
@@ -48,19 +48,19 @@ class Skipped(NamedTuple):
 
     place: Place
     time: float
-    call: UnjudgedCall
+    call: SkippedCall
 
 
 LoggedCall = Entry | Skipped
 
 
-def endpoint_of(method: str, target: str, body: bytes) -> Endpoint | UnjudgedCall | None:
+def endpoint_of(method: str, target: str, body: bytes) -> Endpoint | SkippedCall | None:
     """Return the model's API that a request goes to, or None if it is no call to a model."""
     path = resolved_path(target)
     if dialect := dialect_of(method, path):
         return Endpoint(path, dialect)
     is_left_out = body == b"null"  # The proxy does not record the body of a call that it cannot judge.
-    return unjudged_call(method, path, None if is_left_out else fields_of(body) or ())
+    return skipped_call(method, path, None if is_left_out else fields_of(body) or ())
 
 
 def fields_of(body: bytes) -> Json | None:

@@ -23,8 +23,8 @@ from prefixwatch._model.turn import RepairName
 from prefixwatch._sinks.recording import Recorded
 from prefixwatch._wire.clients import RELEVANT_HEADERS
 from prefixwatch._wire.framing import JSON_LINES
+from prefixwatch._wire.skipped import WEBSOCKET, SkippedCall
 from prefixwatch._wire.sockets import status_of
-from prefixwatch._wire.unjudged import WEBSOCKET, UnjudgedCall
 from prefixwatch._wire.values import obj, string
 
 _LINE_START = re.compile(r'(?=\{"time": [^,]{1,32}, "method": ")')  # This is how the recorder begins every line.
@@ -43,7 +43,7 @@ def _turns(exchanges: Iterable[tuple[Place, Recorded]]) -> Iterator[LoggedCall]:
     for place, recorded in exchanges:
         if endpoint := endpoint_of(recorded.method, recorded.path, recorded.body):
             time = recorded.time or (time + TICK_SECONDS if time else now())
-            if isinstance(endpoint, UnjudgedCall):
+            if isinstance(endpoint, SkippedCall):
                 yield Skipped(place, time, endpoint)
             else:
                 yield Entry(place, time, endpoint, _of_socket(recorded) if recorded.method == WEBSOCKET else recorded)

@@ -36,7 +36,7 @@ from prefixwatch._wire.clients import CREDENTIAL_HEADERS, OWN_HEADERS, TOKEN_HEA
 from prefixwatch._wire.codings import Decoder, is_encoded
 from prefixwatch._wire.dialects import DIALECTS, base_url_mistake, dialect_of, resolved_path
 from prefixwatch._wire.dialects.base import Dialect
-from prefixwatch._wire.unjudged import WEBSOCKET, unjudged_call
+from prefixwatch._wire.skipped import WEBSOCKET, skipped_call
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +76,14 @@ class Relay:
         wants_socket = request.method == "GET" and request.headers.get("upgrade", "").lower() == "websocket"
         method = WEBSOCKET if wants_socket else request.method
         dialect = dialect_of(method, path)
-        unjudged = None if dialect else unjudged_call(method, path)
+        skipped = None if dialect else skipped_call(method, path)
         if denial := denial_of(request, route, self._engine.config):
             self._health.denied += 1
-            if dialect or unjudged:
+            if dialect or skipped:
                 self._engine.note_denial(_lowered(request), denial.status)
             return _error(dialect, *denial)
         if route is None:
-            if dialect or unjudged:
+            if dialect or skipped:
                 self._engine.note_denial(_lowered(request), 404)
             mounted = "/" if self._engine.config.upstream else ", ".join(f"/{name}/" for name in self._engine.routes)
             return _error(dialect, 404, f"no upstream is mounted at this path. Begin it with one of {mounted}.")
@@ -92,8 +92,8 @@ class Relay:
         waits_to_send = request.headers.get("expect", "").lower() == "100-continue"
         if waits_to_send and request.version >= aiohttp.HttpVersion11 and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if unjudged:
-            self._engine.note_unjudged(unjudged, route, _lowered(request), _credential(request, route))
+        if skipped:
+            self._engine.note_skipped(skipped, route, _lowered(request), _credential(request, route))
             if self._recorder:
                 self._recorder.note(Recorded(time.time(), method, target, _lowered(request), b"", upstream=route.name))
         headers = end_to_end(request.headers, _NOT_FORWARDED)

@@ -10,7 +10,7 @@ from prefixwatch._wire.dialects.chat import Chat
 from prefixwatch._wire.dialects.gemini import Gemini
 from prefixwatch._wire.dialects.interactions import Interactions
 from prefixwatch._wire.dialects.responses import Responses
-from prefixwatch._wire.unjudged import WEBSOCKET
+from prefixwatch._wire.skipped import WEBSOCKET
 
 DIALECTS: tuple[Dialect, ...] = (Responses(), Chat(), Anthropic(), Gemini(), Interactions(), Converse(), Invoke())
 _VERSION = re.compile(r"/v\d\w*(?=/)")
