@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from prefixwatch._policy.settings import Repairs
 from prefixwatch._text.tokens import count_tokens
 from tests.repair.repairing import CLOCK
-from tests.support.agent import Agent, picked, prose
+from tests.support.agent import Agent, picked, prose, tool
 from tests.support.delivery import Engine
 from tests.support.provider import CachingProvider
 from tests.support.site import HANDBOOK, PATIENT_STORE, Site
@@ -35,6 +36,23 @@ async def test_long_moved_lines_are_billed_and_are_no_miss_of_a_cache_with_marke
     assert (advice["repair"], advice["unrepaired"]) == ({}, [])
     output_usd = sum(turn["tokens"]["output"] for turn in turns) * 15e-6
     assert advice["input_bill_usd"] == pytest.approx(sum(turn["cost_usd"] for turn in turns) - output_usd)
+
+
+@pytest.mark.parametrize("repair", [MEMORY, {"sort_tools": True}], ids=lambda table: min(table))
+async def test_a_bust_from_turning_a_repair_on_or_off_is_not_blamed_on_the_agent(repair):
+    async with Engine() as engine:
+        agent, plain, turns = Agent(CHAT, engine), engine.engine.config, []
+        agent.instructions = f"Memory: {prose(20)}\n{agent.instructions}"
+        agent.tools = [tool("write", prose(20)), tool("read", prose(20))]
+        for config in (plain, plain.model_copy(update={"repair": Repairs(**repair)}), plain):
+            engine.engine.configure(config)
+            turns.append(await agent.ask())
+        agent.instructions = f"Be brief. {agent.instructions}"
+        edited = await agent.ask()
+
+    assert [picked(turn, "verdict", "notes") for turn in turns[1:]] == [("bust", ["repair_switched"])] * 2
+    assert all(turn["fix"].startswith("Nothing in the agent") for turn in turns[1:])
+    assert picked(edited, "verdict", "notes") == ("bust", [])
 
 
 @pytest.mark.parametrize(("share_read", "outcome"), [(1, "hit"), (0.7, "miss")])

@@ -20,6 +20,7 @@ from prefixwatch._model.items import Item
 from prefixwatch._model.reply import Reply, Usage
 from prefixwatch._model.trace import CacheState, PastTurn, Trace
 from prefixwatch._model.turn import NANO, Change, Compaction, Note, Turn
+from prefixwatch._report.problems import Problem
 from prefixwatch._text.strings import label
 
 
@@ -228,7 +229,19 @@ def _notes(turn: Turn, judged: Judged, reply: Reply, judgement: Judgement, savin
         notes.append("usage_not_requested")
     if expected.skips_history and expected.marks_the_end and judgement.outcome == "miss":
         notes.append("previous_end_unmarked")
+    if not judged.was_repaired_earlier and _is_broken_by_a_switch(turn, judged.assessment.parent):
+        notes.append("repair_switched")
     return [note for note in notes if note]
+
+
+def _is_broken_by_a_switch(turn: Turn, parent: Turn | None) -> bool:
+    """Whether a bust is where a repair makes its edits, and only one of the two turns had that repair."""
+    if not (parent and (change := turn.first_break)):
+        return False
+    now, before = ({*version.repairs} if version.repaired else set() for version in (turn, parent))
+    if change.section == "instructions":
+        return bool((now ^ before) & {"move_lines", "instructions_first"})
+    return Problem("bust", change.section, change.cause).row.repair in now ^ before
 
 
 def _repair_saving(turn: Turn, counterfactual: Counterfactual | None, usage: Usage, bill: Bill) -> int | None:

@@ -88,6 +88,7 @@ Note = Literal[
     "repair_failed",
     "simulated_usage",
     "passed_over",
+    "repair_switched",
 ]
 
 

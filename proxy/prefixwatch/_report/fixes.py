@@ -28,6 +28,10 @@ _NOTE_FIXES: dict[Note, str] = {
     "large_cache_blocks": "Set cache.granularity in [[models]] to the turn's cache_block, or use smaller blocks.",
     "trim_pays": "Nothing: what this trim saves on later turns is more than it loses.",
     "cheaper_model": "Nothing: what the cheaper model saves on later turns is more than the switch loses.",
+    "repair_switched": (
+        "Nothing in the agent: turning a repair on or off changes the prompt once. If this recurs, give every replica "
+        "the same repairs."
+    ),
 }
 
 # The setting with which a framework follows a plan, on an Anthropic model. These are from the source of
@@ -53,7 +57,7 @@ def fix_of(turn: Turn) -> str | None:
     """Return everything that must change before the turn's loss is saved."""
     problem = cache_problem_of(turn)
     exact = next(filter(None, map(_NOTE_FIXES.get, turn.notes)), None)
-    if exact and (turn.change_pays or not (turn.diagnosed or turn.waste or turn.evidence)):
+    if exact and (_is_blameless(turn) or not (turn.diagnosed or turn.waste or turn.evidence)):
         return exact
     if turn.marker and turn.first_break and turn.reason == "bust":
         return PASSING_MARKER.format(place=turn.marker)
@@ -99,9 +103,12 @@ def _fix_for(change: Change, profile: Profile) -> str:
 
 
 def fix_for_change(turn: Turn, change: Change) -> str:
-    if turn.change_pays:
-        return fix_of(turn) or ""
-    return _fix_for(change, _profile_of(turn))
+    return (fix_of(turn) or "") if _is_blameless(turn) else _fix_for(change, _profile_of(turn))
+
+
+def _is_blameless(turn: Turn) -> bool:
+    """Whether the turn is a bust that its agent need not mend."""
+    return turn.change_pays or "repair_switched" in turn.notes
 
 
 def diagnosis(change: Change, profile: Profile) -> str:

@@ -295,7 +295,7 @@ def waste_row(kind: WasteKind) -> Row:
             fix = "Move the text that varies, which begins at {place}, behind the text that stays the same."
             return Row("Fixed text stands behind text that varies", fix, "move_lines")
         case "tool_order":
-            fix = "Sort the tools by name, so that every process sends them in one order."
+            fix = "Sort the tools by name, and their schemas by key, so that every process sends them in one order."
             return Row("The order of the tools differs between conversations", fix, "sort_tools")
         case "unmarked":
             fix = "Put a cache marker where the shared text ends, at {place}, and keep what varies in a later block."

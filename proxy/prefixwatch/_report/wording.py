@@ -53,6 +53,7 @@ NOTES: dict[Note, str] = {
     "cheaper_model": "The conversation moved to a cheaper model, which saves more than the rebuild cost.",
     "usage_not_requested": "The stream has no usage. Set stream_options.include_usage to true to see the cost.",
     "repair_failed": "The repairs could not be made, so the request went out as it came.",
+    "repair_switched": "A repair changed this request and not its parent, or the other way round.",
     "simulated_usage": "The provider got this request repaired, so its cache figures are simulated for the original.",
 }
 
