@@ -12,11 +12,12 @@ from tests.support.agent import Agent, prose, tool
 from tests.support.chance import chance, random_id
 from tests.support.provider import Provider
 from tests.support.site import HANDBOOK, PATIENT_STORE, Site
-from tests.support.wires import CHAT, RESPONSES
+from tests.support.wires import CHAT, GEMINI, RESPONSES
 
 PLAIN = template()
 TEXTS = [f"{prose(30)}.\n{prose(30)}." for _ in range(40)]
 DESKS = [f"{HANDBOOK}\nYou work at the {name} desk." for name in ("billing", "shipping", "returns")]
+ROLES = [f"{HANDBOOK}\n{text}" for text in TEXTS[:3]]
 TITLE = template("Write a title for this conversation.", tools=[], model=HAIKU)
 LONG = {"type": "ephemeral", "ttl": "1h"}
 EDITED = ["instructions edited"]
@@ -45,6 +46,10 @@ def templates(texts):
 
 def with_limit(dollars, start=str):
     return template(lambda: f"{start()} Refund up to {dollars} dollars. {HANDBOOK}")
+
+
+def tier(number, dollars, start=str, **options):
+    return template(lambda: f"{start()} This is tier {number}. Refund up to {dollars} dollars. {HANDBOOK}", **options)
 
 
 def dated(date):
@@ -79,7 +84,43 @@ CHANGES = {
         ["instructions removed"],
     ),
     "a dropped template": ([PLAIN, TITLE], [PLAIN], ["templates removed"]),
-    "a dropped template with the same preamble": (templates(DESKS), templates(DESKS[:2]), ["templates removed"]),
+    "a dropped template with the same preamble": (templates(ROLES), templates(ROLES[:2]), ["templates removed"]),
+    "one of three short prompts": (
+        templates(["Plan.", "Test.", "Fix."]),
+        templates(["Fix.", "Check.", "Plan."]),
+        EDITED,
+    ),
+    "one of two that differ only in digits": (
+        [tier(1, 50), tier(2, 500)],
+        [tier(1, 50), tier(2, 900)],
+        EDITED,
+    ),
+    "the same behind a clock": (
+        [tier(1, 50, clock), tier(2, 500, clock)],
+        [tier(2, 900, clock), tier(1, 50, clock)],
+        EDITED,
+    ),
+    "swapped models of two that differ only in digits": (
+        [tier(1, 50, model=OPUS), tier(2, 500, model=HAIKU)],
+        [tier(1, 50, model=HAIKU), tier(2, 500, model=OPUS)],
+        ["model edited model"] * 2,
+    ),
+    "a shared passage that one template drops": (
+        templates([HANDBOOK + ROLES[0][-300:], HANDBOOK + TEXTS[1], TEXTS[2]]),
+        templates([ROLES[0][-300:], HANDBOOK + TEXTS[1], TEXTS[2]]),
+        EDITED,
+    ),
+    "one of two with one preamble and many users": (
+        [*personal(ROLES[0], 30), *personal(ROLES[1], 30)],
+        [*personal(ROLES[0], 30), *personal(ROLES[1] + " Be brief.", 30)],
+        EDITED,
+    ),
+    "a clock that has stopped": (
+        [template(lambda: f"{clock()} {HANDBOOK}")],
+        [template(f"{clock()} {HANDBOOK}")],
+        ["instructions steady"],
+    ),
+    "two dropped templates": (templates(TEXTS[:3]), templates(TEXTS[:1] * 3), ["templates removed"] * 2),
     "a new template": ([PLAIN], [TITLE, PLAIN], ["templates added"]),
     "the last of many templates": (templates(TEXTS), templates([*TEXTS[:-1], TEXTS[-1] + " Be brief."]), EDITED),
     "one of three with the same tools": (templates(TEXTS[:3]), templates([TEXTS[2], TEXTS[1] + "!", TEXTS[0]]), EDITED),
@@ -134,6 +175,9 @@ NO_CHANGES = {
     "another order with one preamble": (templates(DESKS), templates(DESKS[::-1])),
     "other users": (personal(HANDBOOK), personal(HANDBOOK)),
     "the first of other users": (personal(HANDBOOK), personal(HANDBOOK, 1)),
+    "one user for each template": [[*personal(TEXTS[0], 1), *personal(TEXTS[1], 1)] for _ in "12"],
+    "a user who is new among regular ones": (templates(DESKS[:2]), templates(DESKS[1:])),
+    "an account number for each user": ([tier(1, 50), tier(2, 50)], [tier(3, 50)]),
     "retrieved text": [[template(lambda: f"Answer from these notes.\n{prose(chance.randrange(200, 900))}")]] * 2,
     "a stated default": ([PLAIN], [template(tool_choice={"type": "auto"}, temperature=0.5)]),
     "a stated lifetime": ([PLAIN], [template(rewrite=remarked(LONG | {"ttl": "5m"}))]),
@@ -169,6 +213,40 @@ async def test_a_date_that_never_varied_may_be_a_change(site):
     assert changes_in(release, "possible_changes") == ["instructions dated"]
 
 
+async def test_a_time_that_never_varied_may_be_a_change_beside_a_clock(site):
+    before, after = (template(lambda at=at: f"{clock()} We open at {at}. {HANDBOOK}") for at in ("23:15", "23:45"))
+    assert changes_in(await compared(site, [before], [after]), "possible_changes") == ["instructions dated"]
+
+
+async def test_three_days_of_one_release_are_no_clock(site):
+    release = await compared(site, [dated("2026-12-27")], [dated(f"2026-12-{day}") for day in (28, 29, 30)], chats=3)
+    assert changes_in(release) == []
+
+
+async def test_a_dropped_template_that_may_be_a_user_who_stayed_away_may_be_a_change(site):
+    release = await compared(site, templates(DESKS), templates(DESKS[:2]))
+    assert (changes_in(release), changes_in(release, "possible_changes")) == ([], ["templates removed"])
+
+
+async def test_the_first_user_of_a_release_is_no_change_however_often_she_comes(site):
+    await deploy(site, "1", *personal(HANDBOOK), chats=3)
+    await deploy(site, "2", *personal(HANDBOOK, 1), chats=4)
+    assert changes_in((await site.releases())[0]) == []
+
+
+async def test_one_long_conversation_does_not_show_that_another_template_has_gone(site):
+    await deploy(site, "1", PLAIN, TITLE, chats=3)
+    await deploy(site, "2", PLAIN, turns=12)
+    assert changes_in((await site.releases())[0]) == []
+
+
+async def test_a_template_is_not_new_if_the_earlier_release_had_no_occasion_to_send_it(site):
+    await deploy(site, "1", PLAIN, turns=1)
+    await deploy(site, "2", PLAIN, TITLE, chats=3)
+    release, _ = await site.releases()
+    assert (changes_in(release), changes_in(release, "possible_changes")) == ([], ["templates added"])
+
+
 async def test_an_edit_where_the_text_varies_anyway_may_be_a_change(site):
     release = await compared(site, templates(DESKS[:2]), templates(desk.replace("desk", "bar") for desk in DESKS[:2]))
     assert (changes_in(release), changes_in(release, "possible_changes")) == ([], ["instructions varied"])
@@ -194,14 +272,15 @@ async def test_a_young_release_has_not_dropped_what_it_has_not_sent_yet(site):
 
 
 @pytest.mark.parametrize(
-    ("wire", "fields"),
+    ("wire", "fields", "name"),
     [
-        (CHAT, {"tool_choice": "required"}),
-        (CHAT, {"response_format": {"type": "json_object"}}),
-        (RESPONSES, {"prompt_cache_retention": "24h"}),
+        (CHAT, {"tool_choice": "required"}, "tool_choice"),
+        (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
+        (GEMINI, {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}, "toolConfig.functionCallingConfig"),
+        (RESPONSES, {"prompt_cache_retention": "24h"}, "prompt_cache_retention"),
     ],
 )
-async def test_settings_of_other_dialects_are_compared(start_proxy, wire, fields):
+async def test_settings_of_other_dialects_are_compared(start_proxy, wire, fields, name):
     with Provider() as provider:
         proxy = await start_proxy(upstream=provider.url, store=PATIENT_STORE)
         first = Agent(wire, Site(provider, proxy), headers={"x-prefixwatch-release": "1"})
@@ -209,7 +288,15 @@ async def test_settings_of_other_dialects_are_compared(start_proxy, wire, fields
         second.extra = fields
         for agent in (first, second):
             await agent.ask()
-        assert changes_in((await first.via.releases())[0]) == [f"settings added {name}" for name in fields]
+        assert changes_in((await first.via.releases())[0]) == [f"settings added {name}"]
+
+
+async def test_replicas_tell_apart_templates_that_differ_only_in_digits(provider, start_proxy, redis_server):
+    site = Site(provider, *[await start_proxy(redis=redis_server.url, store=PATIENT_STORE) for _ in range(2)])
+    await deploy(site, "1", tier(1, 50, clock), tier(2, 500, clock), chats=2, turns=5)
+    await deploy(site, "2", tier(2, 900, clock), tier(1, 50, clock), chats=2, turns=5)
+    await Site(provider, site.proxies[1]).releases()  # a read flushes
+    assert changes_in((await site.releases())[0]) == EDITED
 
 
 async def test_replicas_add_up(provider, start_proxy, redis_server):
@@ -240,6 +327,25 @@ async def test_one_dear_conversation_is_no_change_in_cost(site, questions):
     (costs,) = (await site.releases())[0]["like_costs"]
     assert costs["cost_after_usd"] > 1.5 * costs["cost_before_usd"]
     assert costs["ratio"] is None
+
+
+async def test_a_template_with_one_conversation_is_not_passed_over_for_a_cheap_one_with_many(site):
+    for release, text in (("1", HANDBOOK), ("2", HANDBOOK * 4)):
+        await deploy(site, release, template(text), turns=6)
+        await deploy(site, release, template("Write a title.", tools=[]), chats=3, turns=1)
+    (costs,) = (await site.releases())[0]["like_costs"]
+    assert costs["cost_after_usd"] > 1.3 * costs["cost_before_usd"]
+
+
+def test_regular_users_with_one_conversation_each_show_a_change_in_cost():
+    def stated(factor):
+        pairs = [Pair(simulated_release(1), simulated_release(1, factor)) for _ in range(150)]
+        for old, _ in pairs:
+            old.openings[0].costs[0] = old.openings[0].costs[0]._replace(own_tokens=100)
+        return like_costs(pairs)[0].ratio
+
+    assert stated(1) is None
+    assert stated(1.2) == pytest.approx(1.2, abs=0.1)
 
 
 def simulated_release(conversations, factor=1):

@@ -35,7 +35,7 @@ async def file_opening(
     tools, instructions = prompt.section("tools"), [*prompt.late_instructions, *prompt.section("instructions")]
     settings = await worker.run(chosen_settings, body, profile, hasher) | _markers(prompt, profile)
     names = _names(tools, instructions, settings, prompt.envelope.model, hasher)
-    filed = records.file(release, names)
+    filed = records.file(release, names, is_start=not parent)
     if filed.wants_sample:
         items = [item for item in (*tools, *instructions) if not records.has_part(release, item.digest)]
         worker.expect(new_text=4 * sum(item.chars for item in items))  # Cutting clauses is slower than counting.
@@ -86,8 +86,8 @@ def _parts(items: Sequence[Item], prompt: Prompt, hasher: Hasher) -> list[Openin
     texts = prompt.texts(at for at, item in enumerate(prompt.head) if item.digest in wanted)
     texts |= prompt.late_texts() if prompt.late_instructions else {}
     return [
-        OpeningPart(
-            item, clauses.fingerprint(texts[item.digest], seed) if texts.get(item.digest) else whole_text_key(item)
-        )
+        OpeningPart(item, *clauses.fingerprints(text, seed))
+        if (text := texts.get(item.digest))
+        else OpeningPart(item, whole_text_key(item))
         for item in items
     ]

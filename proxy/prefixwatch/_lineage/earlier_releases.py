@@ -70,6 +70,12 @@ def as_stored_by_earlier_releases(*releases: SentOpenings) -> list[SentOpenings]
         ]
 
     def with_coarse_samples(opening: SentOpening) -> SentOpening:
-        return replace(opening, samples=[Sample(*map(coarse, sample)) for sample in opening.samples])
+        return replace(
+            opening,
+            samples=[
+                Sample(coarse(sample.tools), coarse(sample.instructions), sample.turns, sample.conversations)
+                for sample in opening.samples
+            ],
+        )
 
     return [release._replace(known=list(map(with_coarse_samples, release.known))) for release in releases]

@@ -1,14 +1,17 @@
 """What changed in a template from one release to the next. What varies within both releases is no change."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from math import factorial
 from typing import Literal, NamedTuple
 
+from prefixwatch._lineage import versions
 from prefixwatch._lineage.edits import Edit, Hunk, align_keys, edits_in_fingerprints, edits_in_texts
-from prefixwatch._lineage.templates import Pair, Template, best_matches, is_overdue, keys_in, likeness
+from prefixwatch._lineage.habits import Habits, habits_in
+from prefixwatch._lineage.templates import Pair, Template, best_matches, likeness
+from prefixwatch._lineage.versions import HABIT, Versions, keys_in
 from prefixwatch._model.openings import MARKERS, MODEL, OpeningPart, Sample
 from prefixwatch._text import clauses
 
@@ -16,6 +19,8 @@ Subject = Literal["model", "settings", "markers", "templates", "tools", "instruc
 # `volatile` was the same in every request and now varies, and `steady` is the reverse.
 # `dated` differs only in what may be a clock, and `varied` only where a release varies anyway.
 How = Literal["added", "removed", "edited", "moved", "volatile", "steady", "dated", "varied"]
+
+_MANY = 8  # so many conversations show by themselves what varies in a template
 
 
 class Revision(NamedTuple):
@@ -35,7 +40,7 @@ class Revision(NamedTuple):
     @property
     def identity(self) -> Hashable:
         """A value that is equal for the same change in several templates."""
-        was, now = (tuple(keys_in(part)) if part else () for part in (self.old, self.new))
+        was, now = (tuple(keys_in(part)) for part in (self.old, self.new))
         changed = tuple((was[gone.start : gone.stop], now[came.start : came.stop]) for gone, came in self.hunks)
         return self._replace(old=None, new=None, hunks=()), changed or (was, now)
 
@@ -50,64 +55,68 @@ class Revision(NamedTuple):
             yield from edits_in_fingerprints(self.old.clauses, self.new.clauses, self.hunks)
 
 
-def revisions(pair: Pair) -> Iterator[Revision]:
-    """Yield the differences in a template that both releases have."""
-    yield from _of_settings(pair)
-    old, new = pair
-    at = max(range(len(old.samples)), key=lambda at: likeness(old.keys[at], new.keys[0]))
-    nearest = max(range(len(new.samples)), key=lambda nearest: likeness(old.keys[at], new.keys[nearest]))
-    yield from _of_tools(pair, old.samples[at], new.samples[nearest])
-    yield from _of_instructions(pair, old.samples[at], new.samples[nearest])
+def revisions(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Revision]]:
+    """Yield the differences in the templates that both releases have."""
+    all_habits = habits_in(pairs)
+    for pair in (pair for pair in pairs if pair.is_in_both):
+        habits, (old, new) = all_habits if pair.conversations < _MANY else Habits(), _nearest_samples(pair)
+        found = *_of_settings(pair, habits), *_of_tools(pair, old, new, habits), *_of_blocks(pair, old, new, habits)
+        yield from ((pair, revision) for revision in found)
 
 
-def _of_settings(pair: Pair) -> Iterator[Revision]:
-    names = {name for template in pair for opening in template.openings for name in opening.settings or ()}
-    for name in sorted(names):
-        was, now = (_turns_by_value(template, name) for template in pair)
-        if not (was and now) or was.keys() == now.keys():
-            continue
-        if name != MODEL and min(len(was), len(now)) > max(1, 2 * len(was.keys() & now.keys())):
-            continue  # each request has a value of its own
-        gone = sum(turns for value, turns in was.items() if value not in now)
-        is_certain = bool(now.keys() - was.keys()) or is_overdue(gone, was.total(), now.total())
-        section: Subject = "model" if name == MODEL else "markers" if name.startswith(MARKERS) else "settings"
-        before, after = tuple(sorted(was)), tuple(sorted(now))
-        how: How = "added" if before == ("",) else "removed" if after == ("",) else "edited"
-        yield Revision(section, how, name.removeprefix(MARKERS), before=before, after=after, is_certain=is_certain)
+def _nearest_samples(pair: Pair) -> tuple[Sample, Sample]:
+    """Return a similar sample from each release, and if possible one that the other release has not sent."""
+    old, new = pair.old.samples, pair.new.samples
+    in_both = {sample.keys for sample in old} & {sample.keys for sample in new}
+    start = next((sample for sample in (*new, *old) if sample.keys not in in_both), new[0])
+    nearest = max(old, key=lambda sample: likeness(sample.keys, start.keys))
+    return nearest, start if start in new else max(new, key=lambda sample: likeness(sample.keys, nearest.keys))
 
 
-def _turns_by_value(template: Template, name: str) -> Counter[str]:
-    turns: Counter[str] = Counter()
-    for opening in template.openings:
-        if opening.settings is not None:
-            turns[opening.settings.get(name, "")] += opening.turns
-    return turns
+def _of_settings(pair: Pair, habits: Habits) -> Iterator[Revision]:
+    for name in sorted(pair.old.settings | pair.new.settings):
+        was, now = (template.values(name) for template in pair)
+        if was and now and was != now:
+            section: Subject = "model" if name == MODEL else "markers" if name.startswith(MARKERS) else "settings"
+            how: How = "added" if was == {""} else "removed" if now == {""} else "edited"
+            is_certain = any((name, value) not in habits.settings for value in was ^ now) and _is_shown(pair, name)
+            before, after = tuple(sorted(was)), tuple(sorted(now))
+            yield Revision(section, how, name.removeprefix(MARKERS), before=before, after=after, is_certain=is_certain)
 
 
-def _of_tools(pair: Pair, old: Sample, new: Sample) -> Iterator[Revision]:
-    by_name = [[_by_name(sample) for sample in template.samples] for template in pair]
-    was, now = _by_name(old), _by_name(new)
-    for name in was | now:
-        sides = (
-            _Side(template, own.get(name), [tools.get(name) for tools in samples])
-            for template, own, samples in zip(pair, (was, now), by_name, strict=True)
-        )
-        if found := _of_part("tools", *sides):
-            yield found._replace(name=name[0], hunks=())
+def _is_shown(pair: Pair, name: str) -> bool:
+    """Whether the values of a setting differ by more than chance."""
+    was, now = (template.values(name) for template in pair)
+    if name != MODEL and "" not in was | now and len(was ^ now) > max(HABIT, len(was & now)):
+        return False  # Each request may have a value of its own.
 
-    shared = [name for name in was if all(name in tools for samples in by_name for tools in samples)]
-    before, after = ({tuple(name for name in tools if name in shared) for tools in samples} for samples in by_name)
+    def is_overdue(values: Set[str], own: Template, other: Template) -> bool:
+        sent = Template(opening for opening in own.openings if (opening.settings or {}).get(name, "") in values)
+        return sent.is_overdue(own, other)
+
+    return was.isdisjoint(now) or is_overdue(was - now, *pair) or is_overdue(now - was, pair.new, pair.old)
+
+
+def _of_tools(pair: Pair, old: Sample, new: Sample, habits: Habits) -> Iterator[Revision]:
+    by_name = {sample: _by_name(sample) for template in pair for sample in template.witnesses}
+    for name in by_name[old] | by_name[new]:
+        parts = {sample: tools.get(name) for sample, tools in by_name.items()}
+        sides = Versions(pair.old, parts[old], parts), Versions(pair.new, parts[new], parts)
+        yield from (found._replace(name=name[0]) for found in _of_part("tools", *sides))
+    if habits.shuffles_tools:
+        return
+
+    shared = set(by_name[old]).intersection(*(by_name[sample] for template in pair for sample in template.samples))
+    before, after = ({tuple(filter(shared.__contains__, by_name[own])) for own in side.samples} for side in pair)
     if len(before) == len(after) == 1:
-        kept = SequenceMatcher(None, shared, order := after.pop(), autojunk=False).get_matching_blocks()
+        kept = SequenceMatcher(None, before.pop(), order := after.pop(), autojunk=False).get_matching_blocks()
         in_place = {name for run in kept for name in order[run.b : run.b + run.size]}
         yield from (Revision("tools", "moved", name[0]) for name in order if name not in in_place)
     elif 1 in (len(before), len(after)):
         steady, shuffled = pair if len(before) == 1 else pair[::-1]
-        if steady.would_have_varied_like(shuffled):
-            odds = factorial(len(shared)) ** min(
-                steady.turns - 1, 10
-            )  # against a shuffle that gives one order each time
-            yield Revision("tools", "volatile" if len(before) == 1 else "steady", is_certain=odds >= 100)
+        odds = factorial(len(shared)) ** min(steady.turns - 1, 10)  # against a shuffle that gives one order each time
+        is_sampled = versions.would_have_varied(steady.samples, shuffled.samples, max(len(before), len(after)))
+        yield Revision("tools", "volatile" if len(before) == 1 else "steady", is_certain=is_sampled and odds >= 100)
 
 
 def _by_name(sample: Sample) -> dict[tuple[str, int], OpeningPart]:
@@ -119,30 +128,29 @@ def _by_name(sample: Sample) -> dict[tuple[str, int], OpeningPart]:
     return tools
 
 
-def _of_instructions(pair: Pair, old: Sample, new: Sample) -> Iterator[Revision]:
+def _of_blocks(pair: Pair, old: Sample, new: Sample, habits: Habits) -> Iterator[Revision]:
     for was, now in _block_pairs(old.instructions, new.instructions):
-        if found := _of_part("instructions", _block_at(was, old, pair.old), _block_at(now, new, pair.new)):
-            yield found._replace(number=((was if now is None else now) or 0) + 1)
+        sides = _block_at(was, old, pair.old, habits), _block_at(now, new, pair.new, habits)
+        number = ((was if now is None else now) or 0) + 1
+        yield from (found._replace(number=number) for found in _of_part("instructions", *sides))
 
 
-def _block_at(at: int | None, sample: Sample, template: Template) -> "_Side":
-    """Return a block with what stands in its place in each sample, which is itself wherever it is found."""
-    if at is None:
-        return _Side(template, None, [None])
-    block = sample.instructions[at]
-    others = [
-        block if block in other.instructions else next(iter(other.instructions[at:]), None)
-        for other in template.samples
-    ]
-    return _Side(template, block, others)
+def _block_at(at: int | None, sample: Sample, template: Template, habits: Habits) -> Versions:
+    """Return a block, or the lack of one, with what stands in its place in each sample."""
+    block = None if at is None else sample.instructions[at]
+
+    def in_its_place(other: Sample) -> OpeningPart | None:
+        if block in other.instructions:
+            return block
+        return next(iter(other.instructions[len(sample.instructions) if at is None else at :]), None)
+
+    return Versions(template, block, {other: in_its_place(other) for other in template.witnesses}, habits.clauses)
 
 
 def _block_pairs(old: Sequence[OpeningPart], new: Sequence[OpeningPart]) -> Iterator[tuple[int | None, int | None]]:
     """Yield the place of each block in the old instructions and in the new ones."""
     hunks = align_keys([block.clauses for block in old], [block.clauses for block in new])
-    unchanged_old = [at for at in range(len(old)) if not any(at in hunk.old for hunk in hunks)]
-    unchanged_new = [at for at in range(len(new)) if not any(at in hunk.new for hunk in hunks)]
-    yield from zip(unchanged_old, unchanged_new, strict=True)
+    yield from versions.unchanged(hunks, len(old), len(new))
     was, now = ([set(keys_in(block)) for block in blocks] for blocks in (old, new))
     for gone, came in hunks:
         matched = dict(best_matches(gone, came, lambda ours, theirs: likeness(was[ours], now[theirs])))
@@ -152,75 +160,22 @@ def _block_pairs(old: Sequence[OpeningPart], new: Sequence[OpeningPart]) -> Iter
         )
 
 
-class _Side(NamedTuple):
-    """A tool or a block in one release."""
-
-    template: Template
-    part: OpeningPart | None
-    versions: Sequence[OpeningPart | None]  # in each of the template's samples
-
-    @property
-    def keys(self) -> Sequence[Hashable]:
-        return keys_in(self.part) if self.part else ()
-
-    @property
-    def varies(self) -> bool:
-        """Whether it varies in more than its clocks."""
-        return len({part and part.clauses for part in self.versions}) > 1
-
-    @property
-    def texts(self) -> int:
-        return len({part and part.item.digest for part in self.versions})
-
-    @property
-    def wordings(self) -> set[bytes]:
-        """Its versions apart from their numbers."""
-        return {part.item.masked for part in self.versions if part}
-
-    def varies_at(self, at: int) -> bool:
-        return self.keys[at] not in self.template.always
-
-    def alone_has(self, keys: Sequence[Hashable], other: "_Side") -> bool:
-        """Whether one of these keys is in all of this release's samples, and in none of the other's."""
-        return any(key in self.template.always and key not in other.template.ever for key in keys)
-
-
-def _of_part(section: Subject, old: _Side, new: _Side) -> Revision | None:
-    hunks = [_trimmed(hunk, old, new) for hunk in align_keys(old.keys, new.keys) if _is_edit(hunk, old, new)]
-    if hunks:
-        how: How = "edited" if old.part and new.part else "added" if new.part else "removed"
-        return Revision(section, how, old=old.part, new=new.part, hunks=hunks)
+def _of_part(section: Subject, old: Versions, new: Versions) -> Iterator[Revision]:
+    if old.parts == new.parts:
+        return
+    how: How = "edited" if old.part and new.part else "added" if new.part else "removed"
+    found, hunks = Revision(section, how, old=old.part, new=new.part), align_keys(old.keys, new.keys)
+    if edits := [hunk for hunk in hunks if versions.is_edit(hunk, old, new)]:
+        yield found._replace(hunks=[versions.trimmed(hunk, old, new) for hunk in edits])
+    if (rest := [hunk for hunk in hunks if hunk not in edits]) and old.ever != new.ever:
+        yield found._replace(how="varied" if how == "edited" else how, hunks=rest, is_certain=False)
     if not (old.part and new.part):
-        return None
-    if (old.varies or new.varies) and old.wordings.isdisjoint(new.wordings):
-        return Revision(section, "varied", old=old.part, new=new.part, is_certain=False)
-    if old.texts > 1:
-        return None
-    if new.texts > 2 and old.template.would_have_varied_like(new.template):  # two texts may just be two days
-        other = next(part for part in new.versions if part and part.item.digest != old.part.item.digest)
-        return Revision(section, "volatile", old=old.part, new=other)
-    if new.texts == 1 and old.part.item.digest != new.part.item.digest:
-        return Revision(section, "dated", old=old.part, new=new.part, is_certain=False)
-    return None
-
-
-def _trimmed(hunk: Hunk, old: _Side, new: _Side) -> Hunk:
-    """Leave out the clauses at either end of an edit that vary in both releases."""
-    gone, came = hunk
-    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
-        while gone and came and old.varies_at(gone[end]) and new.varies_at(came[end]):
-            gone, came = gone[rest], came[rest]
-    return Hunk(gone, came) if gone or came else hunk
-
-
-def _is_edit(hunk: Hunk, old: _Side, new: _Side) -> bool:
-    """Whether a difference between two samples is one between their releases."""
-    gone, came = old.keys[hunk.old.start : hunk.old.stop], new.keys[hunk.new.start : hunk.new.stop]
-    if old.varies and new.varies:
-        return old.alone_has(gone, new) or new.alone_has(came, old)
-    if not (old.varies or new.varies):
-        return True
-    (varying, its_keys), (single, own_keys) = ((old, gone), (new, came)) if old.varies else ((new, came), (old, gone))
-    if single.template.would_have_varied_like(varying.template) or varying.alone_has(its_keys, single):
-        return True
-    return varying.template.always.issuperset(its_keys) and single.alone_has(own_keys, varying)
+        return
+    if not hunks and (other := versions.ticking_version(old, new)):
+        yield found._replace(how="volatile", new=other)
+    elif not hunks and (other := versions.ticking_version(new, old)):
+        yield found._replace(how="steady", old=other)
+    elif times := list(versions.changed_times(hunks, old, new)):
+        yield found._replace(how="dated", hunks=times, is_certain=False)
+    elif not hunks and len(old.parts) == len(new.parts) == 1 and old.part.item.digest != new.part.item.digest:
+        yield found._replace(how="dated", is_certain=False)  # Its clauses are not on record.

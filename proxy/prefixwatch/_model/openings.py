@@ -2,12 +2,14 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from prefixwatch._model.items import Item
-from prefixwatch._text.segments import key_of
+from prefixwatch._text.segments import key_of, keys_of
 
 MODEL, MARKERS = "model", "markers in the "  # the name of one setting, and how the names of three others begin
 
@@ -17,13 +19,31 @@ class OpeningPart(Struct, frozen=True, array_like=True, gc=False):
 
     item: Item
     clauses: bytes  # see `_text/clauses.py`
+    exact: bytes = b""  # the same with each time, date and id as it was sent. Empty if the text has none
 
 
-class Sample(NamedTuple):
-    """The tools and instructions of one request."""
+@dataclass(eq=False)
+class Sample:
+    """The tools and instructions of a request, and how often exactly these were sent."""
 
     tools: Sequence[OpeningPart]
     instructions: Sequence[OpeningPart]
+    turns: int = 1
+    conversations: int = 1  # that began with them
+
+    @property
+    def clauses(self) -> Sequence[int]:
+        """The key of each clause of the instructions."""
+        return keys_of(b"".join([block.clauses for block in self.instructions]))
+
+    @cached_property
+    def tool_keys(self) -> frozenset[int]:
+        """One key for each tool, which ignores its numbers."""
+        return frozenset(key_of(tool.item.name, int.from_bytes(tool.item.masked)) for tool in self.tools)
+
+    @cached_property
+    def keys(self) -> frozenset[int]:
+        return self.tool_keys.union(self.clauses)
 
 
 class Costs(NamedTuple):

@@ -7,28 +7,29 @@ from typing import NamedTuple, get_args
 from prefixwatch._lineage.earlier_releases import as_stored_by_earlier_releases
 from prefixwatch._lineage.edits import Edit
 from prefixwatch._lineage.revisions import Revision, Subject, revisions
-from prefixwatch._lineage.templates import Pair, Template, is_overdue, pair_up
+from prefixwatch._lineage.templates import Pair, Template, pair_up, pair_up_costs
 from prefixwatch._model.openings import OpeningPart, SentOpenings
 from prefixwatch._report.like_costs import LikeCosts, like_costs
 from prefixwatch._report.wording import dollars, plural
 from prefixwatch._text.strings import visible
 
-_EDITS, _TEMPLATES, _TOOLS_NAMED = 8, 3, 3  # the most that are shown for one difference
+_EDITS, _TEMPLATES, _TOOLS_NAMED, _VALUES = 8, 3, 3, 4  # the most that are shown for one difference
+_MAY_VARY = ". It may vary between conversations: neither release has had more than one like this"
 
 
 class Difference(NamedTuple):
     revision: Revision
     templates: Sequence[Template] = ()  # those that have it. Empty if all do
+    may_vary: bool = False  # whether it may only be the difference between one conversation and another
 
     def shown(self, texts: Mapping[bytes, str]) -> "Shown":
         """Put it into words. `texts` holds what is kept of `wanted_texts`, by their digests."""
         revision = self.revision
         old, new = (texts.get(part.item.digest) if part else "" for part in (revision.old, revision.new))
         edits = list(islice(revision.edits(old, new), _EDITS + 1))
-        templates = [_name_template(template, texts) for template in self.templates[:_TEMPLATES]]
-        if more := len(self.templates[_TEMPLATES:]):
-            templates.append(f"{more:,} more")
-        return Shown(revision, _describe(revision), templates, edits[:_EDITS], len(edits) > _EDITS)
+        names = list(dict.fromkeys(_name_template(template, texts) for template in self.templates))
+        words = _describe(revision) + _MAY_VARY * self.may_vary
+        return Shown(revision, words, _first(names, _TEMPLATES), edits[:_EDITS], len(edits) > _EDITS)
 
 
 class Shown(NamedTuple):
@@ -50,49 +51,61 @@ def differences(before: SentOpenings, after: SentOpenings) -> Differences:
     if not (before.known and after.known):
         return Differences(limit="The prompts of one of the two are not on record, so they could not be compared.")
     is_coarse = not (before.has_settings and after.has_settings)
-    pairs = pair_up(*as_stored_by_earlier_releases(before, after)) if is_coarse else pair_up(before, after)
-    found: dict[object, tuple[Revision, list[Template]]] = {}
-    for pair in pairs:
-        for revision in _revisions(pair, before, after):
-            template = pair.new if pair.new.openings else pair.old
-            shown = _with_less_known(revision, pair) if is_coarse else revision
-            identity = template if shown.section == "templates" else shown.identity
-            found.setdefault(identity, (shown, []))[1].append(template)
+    comparable = as_stored_by_earlier_releases(before, after) if is_coarse else (before, after)
+    releases = Pair(*(Template(release.known) for release in comparable))
+    pairs = pair_up(releases)
+    found: dict[object, tuple[Revision, list[Pair]]] = {}
+    for pair, revision in (*_of_templates(pairs, before, after), *revisions(pairs)):
+        shown = _with_less_known(revision, pair) if is_coarse else revision
+        identity = pair if shown.section == "templates" and shown.is_certain else shown.identity
+        found.setdefault(identity, (shown, []))[1].append(pair)
     in_use = sum(bool(pair.new.openings) for pair in pairs)
-    groups: dict[tuple[Template, ...], list[Revision]] = {(): []}  # so that a template's differences stand together
-    for revision, templates in sorted(found.values(), key=lambda entry: get_args(Subject).index(entry[0].section)):
-        is_named = revision.section == "templates" or len(templates) < in_use
-        groups.setdefault(tuple(templates) if is_named else (), []).append(revision)
-    listed = [Difference(revision, templates) for templates, own in groups.items() for revision in own]
+    groups: dict[tuple[Template, ...], list[Difference]] = {(): []}  # so that a template's differences stand together
+    for revision, own in sorted(found.values(), key=lambda entry: get_args(Subject).index(entry[0].section)):
+        is_named = revision.section == "templates" or len(own) < in_use
+        templates = tuple(pair.latest for pair in own if is_named)
+        groups.setdefault(templates, []).append(Difference(revision, templates, _may_vary(revision, own)))
+    listed = [difference for group in groups.values() for difference in group]
     return Differences(
         [difference for difference in listed if difference.revision.is_certain],
         [difference for difference in listed if not difference.revision.is_certain],
-        like_costs(pairs),
+        like_costs(pair_up_costs(releases)),
         _limit(before, after),
     )
 
 
 def wanted_texts(listed: Sequence[Difference]) -> list[bytes]:
     """Return the digests of the texts that help to show these differences."""
-    parts = [part for revision, _ in listed for part in (revision.old, revision.new) if part]
-    named = [template for _, templates in listed for template in templates[:_TEMPLATES]]
+    parts = [part for revision, *_ in listed for part in (revision.old, revision.new) if part]
+    named = [template for difference in listed for template in difference.templates]
     parts += [block for template in named for block in template.samples[0].instructions[:1]]
     return list({part.item.digest for part in parts})
 
 
-def _revisions(pair: Pair, before: SentOpenings, after: SentOpenings) -> Iterator[Revision]:
-    if not pair.old.openings:
-        yield Revision("templates", "added", is_certain=before.has_settings and not before.has_gaps)
-    elif not pair.new.openings:
-        is_missed = is_overdue(pair.old.turns, Template(before.known).turns, Template(after.known).turns)
-        yield Revision("templates", "removed", is_certain=is_missed and not after.has_gaps)
-    else:
-        yield from revisions(pair)
+def _of_templates(pairs: Sequence[Pair], before: SentOpenings, after: SentOpenings) -> Iterator[tuple[Pair, Revision]]:
+    """Yield the templates that only one release has sent."""
+    for pair in pairs:
+        if not pair.is_in_both:
+            own, other = (after, before) if pair.new.openings else (before, after)
+            is_overdue = pair.latest.is_overdue(Template(own.known), Template(other.known))
+            is_certain = is_overdue and other.has_settings and not (other.has_gaps or pair.old.kin or pair.new.kin)
+            yield pair, Revision("templates", "added" if pair.new.openings else "removed", is_certain=is_certain)
+
+
+def _may_vary(revision: Revision, pairs: Sequence[Pair]) -> bool:
+    """Whether a change rests on single conversations, and two conversations of one release could differ in this way."""
+    is_new_value = bool(revision.before) and set(revision.before).isdisjoint(revision.after)
+    is_of_the_release = is_new_value or revision.how in ("volatile", "steady")
+    return revision.is_certain and not is_of_the_release and all(pair.conversations < 2 for pair in pairs)
 
 
 def _with_less_known(revision: Revision, pair: Pair) -> Revision:
     """Allow for what 0.2.0 and earlier did not store: a text's clauses, and which of them hold a clock."""
-    may_be_a_clock = bool(revision.hunks) and any(template.always != template.ever for template in pair)
+    may_be_a_clock = (
+        revision.section == "instructions"
+        and bool(revision.hunks)
+        and any(template.always != template.ever for template in pair)
+    )
     return revision._replace(hunks=(), is_certain=revision.is_certain and not may_be_a_clock)
 
 
@@ -107,13 +120,18 @@ def _limit(before: SentOpenings, after: SentOpenings) -> str:
     return ""
 
 
+def _first(names: list[str], most: int) -> list[str]:
+    return [*names[:most], f"{len(names) - most:,} more"] if names[most:] else names
+
+
 def _describe(revision: Revision) -> str:
     if revision.section == "templates":
         return f"This template, which {'the earlier' if revision.how == 'added' else 'this'} release has not sent"
     if revision.before:
         unset = "none" if revision.section == "markers" else "the default"
         before, after = (
-            " or ".join(value or unset for value in values) for values in (revision.before, revision.after)
+            " or ".join(_first([value or unset for value in values], _VALUES))
+            for values in (revision.before, revision.after)
         )
         subject = {"model": "The model", "markers": f"The cache markers in the {revision.name}"}
         return f"{subject.get(revision.section, f'The setting {revision.name}')}, from {before} to {after}"
@@ -129,10 +147,10 @@ def _describe(revision: Revision) -> str:
 
 
 def _about_text(revision: Revision, parts: Sequence[OpeningPart]) -> str:
-    if revision.how == "volatile":
-        return "which now varies from one request to another"
+    if revision.how in ("volatile", "steady"):
+        return f"which {'now' if revision.how == 'volatile' else 'no longer'} varies from one request to another"
     if revision.how == "varied":
-        return "in a place that also differs between the requests of one release"
+        return "in a place that may vary between conversations, as it does within one release"
     if revision.how == "dated":
         return "in a value that may be a time, a date or a generated id"
     before, after = parts[0].item.tokens, parts[-1].item.tokens
@@ -141,7 +159,7 @@ def _about_text(revision: Revision, parts: Sequence[OpeningPart]) -> str:
 
 def _name_template(template: Template, texts: Mapping[bytes, str]) -> str:
     """Return words by which a reader knows a template."""
-    tools, instructions = template.samples[0]
+    tools, instructions = template.samples[0].tools, template.samples[0].instructions
     first_text = texts.get(instructions[0].item.digest, "") if instructions else ""
     names, start = [tool.item.name for tool in tools], visible(" ".join(first_text[:200].split()))
     facts = [
@@ -170,6 +188,6 @@ def describe_costs(costs: LikeCosts) -> tuple[str, str, str]:
     amounts = f": {dollars(costs.after_usd)} against {before}, over {plural(costs.turns, 'like turn')}."
     if change := _cost_change(costs):
         return f"On {costs.model}, a turn costs ", change, amounts
-    if costs.margin_usd is None:
+    if costs.margin_usd is None or costs.differs:
         return f"On {costs.model}, there are too few conversations to tell a change in cost from chance", "", amounts
     return f"On {costs.model}, the traffic shows no change in the cost of a turn", "", amounts

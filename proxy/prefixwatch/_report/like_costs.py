@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from math import hypot, isclose, sqrt
 from operator import add
 from statistics import stdev
@@ -25,12 +26,15 @@ class LikeCosts(NamedTuple):
     margin_usd: float | None  # how large a difference chance can explain. None if there are too few turns to tell
 
     @property
+    def differs(self) -> bool:
+        """Whether the two amounts differ by enough to matter, though it may be by chance."""
+        return abs(self.after_usd - self.before_usd) > _SMALLEST_CHANGE * self.before_usd
+
+    @property
     def ratio(self) -> float | None:
         """How many times as much a turn costs now. None unless the traffic shows a change."""
-        if self.margin_usd is None or not self.before_usd:
-            return None
-        is_shown = abs(self.after_usd - self.before_usd) > max(self.margin_usd, _SMALLEST_CHANGE * self.before_usd)
-        return self.after_usd / self.before_usd if is_shown else None
+        is_shown = self.margin_usd is not None and abs(self.after_usd - self.before_usd) > self.margin_usd
+        return self.after_usd / self.before_usd if is_shown and self.differs and self.before_usd else None
 
 
 class _Cell(NamedTuple):
@@ -100,16 +104,36 @@ def _costs_by_model(template: Template) -> dict[str, dict[int, Costs]]:
 def _compared(model: str, previous_model: str, templates: Sequence[Sequence[_Cell]]) -> LikeCosts:
     """Weigh each cell by the new release's turns, so that both amounts are for the same mix of turns."""
     measured = [[cell for cell in cells if cell.has_spread] for cells in templates]
-    cells = [cell for cells in (measured if any(measured) else templates) for cell in cells]
-    turns = sum(cell.new.turns for cell in cells)
-    before = sum(cell.new.turns * cell.old.total / cell.old.turns for cell in cells)
-    after = sum(cell.new.total for cell in cells)
-    margin = None
-    if any(measured):
+    if 2 * _sums(chain(*measured)).after > _sums(chain(*templates)).after:
+        turns, before, after = _sums(chain(*measured))
         # The turns of a conversation rise and fall together, so their margins add up. Those of two templates do not.
-        margin = hypot(*(sum(cell.new.turns * cell.margin for cell in own) for own in measured)) / turns
-    elif len(cells) > 1 and all(cell.has_same_size for cell in cells):
-        # One conversation was sent to both releases, as by a test. Only the luck of each turn is left to chance.
-        margin = _student_t(len(cells) - 1) * stdev(cell.difference for cell in cells) / sqrt(len(cells))
+        margin: float | None = hypot(*(sum(cell.new.turns * cell.margin for cell in own) for own in measured)) / turns
+    else:
+        turns, before, after = _sums(chain(*templates))
+        margin = _margin_without_spread(templates)
     before_usd, after_usd = before / turns / MILLIONTHS, after / turns / MILLIONTHS
     return LikeCosts(model, previous_model, turns, before_usd, after_usd, margin and margin / MILLIONTHS)
+
+
+class _Sums(NamedTuple):
+    turns: int
+    before: float
+    after: float
+
+
+def _sums(cells: Iterable[_Cell]) -> _Sums:
+    cells = list(cells)
+    before = sum(cell.new.turns * cell.old.total / cell.old.turns for cell in cells)
+    return _Sums(sum(cell.new.turns for cell in cells), before, sum(cell.new.total for cell in cells))
+
+
+def _margin_without_spread(templates: Sequence[Sequence[_Cell]]) -> float | None:
+    """Return how large a difference chance can explain where most templates have one conversation in a release."""
+    cells = list(chain(*templates))
+    if all(cell.has_same_size for cell in cells):
+        # The same conversations were sent to both releases, as by a test. Only each turn's luck is left to chance.
+        differences = [cell.difference for cell in cells]
+    else:
+        differences = [(after - before) / turns for turns, before, after in map(_sums, filter(None, templates))]
+    count = len(differences)
+    return _student_t(count - 1) * stdev(differences) / sqrt(count) if count > 1 else None

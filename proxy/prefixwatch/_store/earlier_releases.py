@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixwatch._model.items import Section
 from prefixwatch._model.openings import OpeningPart, Sample, SentOpening, SentOpenings
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.turn import Turn
@@ -78,8 +79,9 @@ def undated_tallies(release: "Release", dated: "Release | None") -> list[Tally]:
 
 def earlier_openings(layouts: Sequence[Layout]) -> SentOpenings:
     """Return the openings that 0.2.0 and earlier stored for a release: only the items, and of no more than a few."""
-    samples = (
-        Sample(*([OpeningPart(item, b"") for item in layout.section(section)] for section in ("tools", "instructions")))
-        for layout in layouts
-    )
+
+    def parts(layout: Layout, section: Section) -> list[OpeningPart]:
+        return [OpeningPart(item, b"") for item in layout.section(section)]
+
+    samples = [Sample(parts(layout, "tools"), parts(layout, "instructions")) for layout in layouts]
     return SentOpenings([SentOpening([sample], None) for sample in samples], has_gaps=len(layouts) >= _OPENINGS)

@@ -5,7 +5,7 @@ parts, or a count. In "costs", a field is one of the sums for an opening's turns
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -22,12 +22,15 @@ from prefixwatch._store.keys import RELEASE_TTL, KeyKind, key
 from prefixwatch._store.releases import RELEASES, Name
 
 TABLES: tuple[KeyKind, ...] = ("openings", "costs", "p")  # those that `stored_openings` reads
-_PART, _SAMPLE, _TURNS = b"p", b"s", b"t"
-_COUNTS = (_TURNS, b"c", b"o")  # an opening's turns, its conversations, and the turns that it stands in for
+_PART, _SAMPLE = b"p", b"s"
+_TURNS, _CONVERSATIONS = b"t", b"c"  # of a sample, or those of an opening that none of its samples has
+_STANDS_IN = b"o"  # how many of an opening's turns had a similar one, for which there was no room
 # How many openings a replica keeps for a release: in all, with the same model and tools, and with the same first line
 # too. So a prompt that is different for each user leaves room for the others.
 _ROOM = (256, 128, 48)
-_SAMPLES, _SAMPLES_WHEN_FULL, _FULL = 16, 3, 128  # for each opening, and once the release has so many
+# An opening has room for a few samples. The rest are for the starts of conversations, so that one conversation with a
+# clock does not take them all, and only while the release has fewer than `_FULL`.
+_FEW_SAMPLES, _SAMPLES, _FULL = 3, 16, 128
 _PLACES = 32  # costs are kept for the first so many turns of a conversation
 
 
@@ -50,6 +53,7 @@ class Filed(NamedTuple):
     """Where a turn is counted."""
 
     opening: bytes  # empty if there was no room, and no similar opening
+    sample: bytes = b""  # empty if there was no room
     is_first: bool = False  # of its opening, on this replica
     stands_in: bool = False
     wants_sample: bool = False
@@ -72,7 +76,7 @@ class OpeningRecords:
         self._amounts: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
         self.unwritten: list[op.Operation] = []  # samples, which are kept until they have been written
 
-    def file(self, release: Name, names: OpeningDigests) -> Filed:
+    def file(self, release: Name, names: OpeningDigests, *, is_start: bool) -> Filed:
         kept = self._kept.get(release) or self._kept.setdefault(release, _Kept())
         if is_first := names.opening not in kept.samples:
             groups = [kept.groups.get(group, []) for group in names.groups]
@@ -83,28 +87,31 @@ class OpeningRecords:
             for group in names.groups:
                 kept.groups.setdefault(group, []).append(names.opening)
         samples = kept.samples.setdefault(names.opening, set())
-        if names.sample in samples or len(samples) >= _SAMPLES:
-            return Filed(names.opening)
-        if len(samples) >= _SAMPLES_WHEN_FULL and sum(map(len, kept.samples.values())) >= _FULL:
+        if names.sample in samples:
+            return Filed(names.opening, names.sample)
+        has_more_room = is_start and sum(map(len, kept.samples.values())) < _FULL
+        if len(samples) >= (_SAMPLES if has_more_room else _FEW_SAMPLES):
             return Filed(names.opening)
         samples.add(names.sample)
-        return Filed(names.opening, is_first, wants_sample=True)
+        return Filed(names.opening, names.sample, is_first, wants_sample=True)
 
     def has_part(self, release: Name, digest: bytes) -> bool:
         return release in self._kept and digest in self._kept[release].parts
 
     def add_sample(self, release: Name, name: bytes, sample: StoredSample, parts: Sequence[OpeningPart]) -> None:
         self._kept.setdefault(release, _Kept()).parts.update(part.item.digest for part in parts)
-        fields = {_PART + part.item.digest: codec.encode(part) for part in parts} | {
-            _SAMPLE + name: codec.encode(sample)
-        }
+        fields = {_PART + part.item.digest: codec.encode(part) for part in parts}
+        fields[_SAMPLE + name] = codec.encode(sample)
         self.unwritten.append(op.PutFields(key("openings", *release), fields, RELEASE_TTL, overwrite=False))
 
     def count(self, turn: Turn, filed: Filed, place: int | None) -> None:
         """Count a turn that has ended. `place` is the number of replies before it, if its cost can be compared."""
-        amounts = zip(_COUNTS, (1, int(turn.verdict == "new"), int(filed.stands_in)), strict=True)
-        counts = {letter + filed.opening: amount for letter, amount in amounts if amount}
-        self._amounts[key("openings", turn.agent, turn.release)].update(counts)
+        counts, name = self._amounts[key("openings", turn.agent, turn.release)], filed.sample or filed.opening
+        counts[_TURNS + name] += 1
+        if turn.verdict == "new":
+            counts[_CONVERSATIONS + name] += 1
+        if filed.stands_in:
+            counts[_STANDS_IN + name] += 1
         if place is not None and place < _PLACES and turn.cost_usd is not None and not (turn.failed or turn.refusal):
             cost, ledger = round(turn.cost_usd * MILLIONTHS), turn.ledger
             messages = ledger.task_state + ledger.tool_results + ledger.history if ledger else 0
@@ -119,26 +126,33 @@ class OpeningRecords:
 
 def stored_openings(table: dict[bytes, bytes], costs: dict[bytes, bytes], earlier: dict[bytes, bytes]) -> SentOpenings:
     """Read a release's two tables, and the one that 0.2.0 and earlier wrote."""
+
+    def counts(name: bytes, *letters: bytes) -> list[int]:
+        return [int(table.get(letter + name, 0)) for letter in (_TURNS, _CONVERSATIONS, *letters)]
+
+    parts = {name: codec.decode(value, OpeningPart) for name, value in _fields(table, _PART)}
     found: dict[bytes, SentOpening] = {}
-    for stored, sample in _samples_in(table):
-        turns, conversations, stands_in = (int(table.get(letter + stored.opening, 0)) for letter in _COUNTS)
-        opening = SentOpening([], stored.settings, turns, conversations, stands_in)
-        found.setdefault(stored.opening, opening).samples.append(sample)
+    uncounted = {name for name, _ in _fields(table, _TURNS)}
+    for name, value in _fields(table, _SAMPLE):
+        stored = codec.decode(value, StoredSample)
+        if not parts.keys() >= {*stored.tools, *stored.instructions}:
+            continue  # A full store has dropped the table once.
+        tools, instructions = ([parts[digest] for digest in own] for own in (stored.tools, stored.instructions))
+        turns, conversations, stands_in = counts(stored.opening, _STANDS_IN)
+        opening = found.setdefault(stored.opening, SentOpening([], stored.settings, turns, conversations, stands_in))
+        opening.samples.append(sample := Sample(tools, instructions, *counts(name)))
+        opening.turns += sample.turns
+        opening.conversations += sample.conversations
+        uncounted -= {name, stored.opening}
     for place, name in {(field[0], field[2:]) for field in costs if field[1] == 0 and field[2:] in found}:
         found[name].costs[place] = Costs(*(int(costs.get(field, 0)) for field in _cost_fields(name, place)))
-    has_gaps = any(field[:1] == _TURNS and field[1:] not in found for field in table)
     older = earlier_openings([codec.decode(layout, Layout) for layout in earlier.values()])
-    return SentOpenings([*found.values(), *older.known], has_gaps or older.has_gaps)
+    return SentOpenings([*found.values(), *older.known], bool(uncounted) or older.has_gaps)
 
 
 def _cost_fields(opening: bytes, place: int) -> list[bytes]:
     return [bytes((place, number)) + opening for number in range(len(Costs._fields))]
 
 
-def _samples_in(table: dict[bytes, bytes]) -> Iterator[tuple[StoredSample, Sample]]:
-    """Yield the samples whose parts are all there. A full store may have dropped the table once."""
-    parts = {field[1:]: codec.decode(value, OpeningPart) for field, value in table.items() if field[:1] == _PART}
-    for field in sorted(field for field in table if field[:1] == _SAMPLE):
-        stored = codec.decode(table[field], StoredSample)
-        if parts.keys() >= {*stored.tools, *stored.instructions}:
-            yield stored, Sample([parts[name] for name in stored.tools], [parts[name] for name in stored.instructions])
+def _fields(table: dict[bytes, bytes], letter: bytes) -> list[tuple[bytes, bytes]]:
+    return sorted((field[1:], value) for field, value in table.items() if field[:1] == letter)

@@ -19,7 +19,15 @@ def cut(text: str) -> list[str]:
     return [*found[:_CLAUSES], rest] if rest else found
 
 
-def fingerprint(text: str, seed: int) -> bytes:
-    """Return a key for each clause, in the form that segments have. All times, dates and ids get the same key."""
-    steady = ("00:00:00" if CLOCK.fullmatch(clause) else clause for clause in cut(text))
-    return array("I", [segments.key_of(clause, seed) for clause in steady]).tobytes()
+def fingerprints(text: str, seed: int) -> tuple[bytes, bytes]:
+    """Return a key for each clause, in the form that segments have, and do so twice.
+
+    In the first, all times, dates and ids get the same key. The second tells them apart, or is empty if there are none.
+    """
+    clauses = cut(text)
+    timeless = ["00:00:00" if CLOCK.fullmatch(clause) else clause for clause in clauses]
+    return _keys(timeless, seed), b"" if timeless == clauses else _keys(clauses, seed)
+
+
+def _keys(clauses: list[str], seed: int) -> bytes:
+    return array("I", [segments.key_of(clause, seed) for clause in clauses]).tobytes()

@@ -83,6 +83,23 @@ async def test_the_same_clock_and_shuffle_are_no_change(page, site):
     await expect(changes.locator(".difference, b")).to_have_count(0)
 
 
+async def test_an_edit_in_the_only_conversation_may_vary_between_conversations(page, site):
+    for release, user in (("1", "Ada"), ("2", "Grace")):
+        await deploy(site, release, template(f"The user is {user}. {HANDBOOK}"))
+
+    await expect((await opened(page, site)).locator(".difference")).to_contain_text("may vary between conversations")
+
+
+async def test_where_the_traffic_cannot_tell_the_page_says_so(page, site):
+    for release in "12":
+        await deploy(site, release, template(lambda: f"The user is {prose(5)}. {HANDBOOK}"), chats=3)
+    changes = await opened(page, site)
+
+    await expect(changes).to_contain_text("The traffic cannot tell")
+    await expect(changes.locator(".difference")).to_have_count(0)
+    await expect(page.locator("#doubts .tag")).to_have_text(["varied"])
+
+
 async def test_a_model_that_doubled_is_not_hidden_by_a_move_to_a_cheaper_one(page, site):
     before = billed(await deploy(site, "1", template(model=OPUS), chats=3, turns=3), OPUS)
     await deploy(site, "1", cheap := template(prose(2000), model=HAIKU), chats=2, turns=3)
