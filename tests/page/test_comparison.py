@@ -52,6 +52,10 @@ def tier(number, dollars, start=str, **options):
     return template(lambda: f"{start()} This is tier {number}. Refund up to {dollars} dollars. {HANDBOOK}", **options)
 
 
+def behind_times(dollars):
+    return [template(f"{clock()} For {prose(5)}. At 23:10. Refund {dollars} dollars. {HANDBOOK}") for _ in range(3)]
+
+
 def dated(date):
     return template(f"Today is {date}. {HANDBOOK}")
 
@@ -141,6 +145,7 @@ CHANGES = {
     "a number": ([with_limit(50)], [with_limit(500)], EDITED),
     "a number beside a clock": ([with_limit(50, clock)], [with_limit(500, clock)], EDITED),
     "a number beside a counter": ([with_limit(50, numbered(""))], [with_limit(500, numbered(""))], EDITED),
+    "a number and a name, each behind a time": (behind_times(50), behind_times(500), EDITED),
     "a number in a tool": (
         [template(tools=[tool("refund", "Up to 50 dollars.")])],
         [template(tools=[tool("refund", "Up to 500 dollars.")])],

@@ -19,7 +19,7 @@ def excerpts(old, new):
 
 
 def highlighted(old, new):
-    return [tuple(one) for one in pieces(*excerpts(old, new)) if one.changed]
+    return [tuple(piece) for piece in pieces(*excerpts(old, new)) if piece.changed]
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,8 @@ def test_only_what_changed_is_highlighted(old, new, changes):
 def test_highlighting_neither_drops_nor_invents_a_character(before, after):
     assert ["".join(side) for side in split_excerpts(before, after)] == [before, after]
     cut = pieces(before, after)
-    assert ("".join(one.before for one in cut), "".join(one.after for one in cut)) == (before, after)
-    assert any(one.changed for one in cut) == (before != after)
+    assert ("".join(piece.before for piece in cut), "".join(piece.after for piece in cut)) == (before, after)
+    assert any(piece.changed for piece in cut) == (before != after)
 
 
 def test_an_excerpt_is_short_however_long_the_text():

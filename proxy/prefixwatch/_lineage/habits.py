@@ -52,15 +52,15 @@ def _exchanged(pair: Pair, stock: Set[int]) -> Set[int]:
 def _in_the_same_place(pairs: Sequence[Pair], side: int) -> Iterator[int]:
     """Yield one release's changed clauses that stand where another template has changed too, and with other words."""
     kept = {_EDGE}.union(*(pair.old.ever & pair.new.ever for pair in pairs))
-    places: defaultdict[tuple[str, int], list[set[int]]] = defaultdict(list)
+    places: defaultdict[tuple[str, int], dict[Pair, set[int]]] = defaultdict(dict)
     for pair in pairs:
         keys = [key for key in pair[side].samples[0].clauses if chars_of(key) > _BLANK_CHARS]
         runs = [list(run) for _, run in groupby([_EDGE, *keys, _EDGE], kept.__contains__)]
         for before, changed, after in zip(runs[::2], runs[1::2], runs[2::2], strict=False):
-            places["after", before[-1]].append(set(changed))
-            places["before", after[0]].append(set(changed))
+            for place in ("after", before[-1]), ("before", after[0]):
+                places[place].setdefault(pair, set()).update(changed)
     for versions in places.values():
-        yield from set.union(*versions) - set.intersection(*versions)
+        yield from set.union(*versions.values()) - set.intersection(*versions.values())
 
 
 def _shuffles_tools(release: Template) -> bool:

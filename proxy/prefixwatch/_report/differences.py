@@ -150,7 +150,7 @@ def _about_text(revision: Revision, parts: Sequence[OpeningPart]) -> str:
     if revision.how in ("volatile", "steady"):
         return f"which {'now' if revision.how == 'volatile' else 'no longer'} varies from one request to another"
     if revision.how == "varied":
-        return "in a place that may vary between conversations, as it does within one release"
+        return "in a place that may vary between conversations"
     if revision.how == "dated":
         return "in a value that may be a time, a date or a generated id"
     before, after = parts[0].item.tokens, parts[-1].item.tokens
