@@ -12,7 +12,7 @@ from prefixwatch._cache.caches import CacheRequest
 from prefixwatch._cache.prices import TYPICAL, Prices
 from prefixwatch._cache.profiles import BlockKind, Profile
 from prefixwatch._cache.repairs import Blocks, Marking, chosen_lifetime, key_basis, place_markers, tool_rank
-from prefixwatch._model.items import CHUNK_CHARS, CHUNK_DIGEST_BYTES, MESSAGE_TOKENS, Item, weigh
+from prefixwatch._model.items import CHUNK_CHARS, CHUNK_DIGEST_BYTES, MESSAGE_TOKENS, Item, o200k_tokens_in
 from prefixwatch._model.prompt import Layout
 from prefixwatch._model.trace import CacheOptions, CacheState
 from prefixwatch._model.turn import Turn
@@ -65,7 +65,7 @@ class Rendered(Struct, frozen=True):
 def render(observed: Observed, repairs: Repairs, without_lines: WithoutLines) -> Rendered:
     """Return a turn's prompt after the repairs that edit its items. Lines that move are still paid for in its size."""
     options, items, markers = observed.cache_options, list(observed.layout.items), dict(observed.cache_options.markers)
-    ratio = observed.size / max(1, weigh(items) + weigh(options.late_instructions))
+    ratio = observed.size / max(1, o200k_tokens_in(items) + o200k_tokens_in(options.late_instructions))
     tools_at, instructions_at, messages_at = observed.layout.starts
     if repairs.sort_keys:
         items = [with_sorted_keys(item) if item.kind in ("tool", "call") else item for item in items]

@@ -33,8 +33,9 @@ class CacheRequest(Struct, frozen=True):
     lifetime: int = 0  # in seconds, if the request as a whole chooses one
 
     @classmethod
-    def of(cls, prompt: Prompt, tokens_of: Callable[[int], float]) -> "CacheRequest":
-        envelope = prompt.envelope
+    def of(cls, prompt: Prompt, tokens_of: Callable[[int], float] | None = None) -> "CacheRequest":
+        """Return a prompt's request. Its sizes are in o200k tokens, unless `tokens_of` gives others."""
+        envelope, tokens_of = prompt.envelope, tokens_of or prompt.o200k_tokens_of
         return cls(
             prompt.items, prompt.messages_at, tokens_of, prompt.breakpoints, envelope.explicit, envelope.lifetime
         )

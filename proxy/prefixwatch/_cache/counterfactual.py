@@ -43,9 +43,9 @@ _NO_FOOTPRINT = Footprint(0, Cached(0), Cached(0))
 
 
 class Version(NamedTuple):
-    """How one version of a request fares in the cache. Sizes are weights."""
+    """How one version of a request fares in the cache. Sizes are in o200k tokens."""
 
-    weight: int
+    o200k_tokens: int
     found: float
     marked: list[tuple[int, int]]  # what each breakpoint covers, and its lifetime
     leaves: Cached
@@ -81,7 +81,7 @@ class Counterfactual(NamedTuple):
         """Return the dollars saved on a turn with this usage. `was_held` is for one that waited for a warm cache."""
         cache, unrepaired, repaired, _ = self
         size, read = usage.input or 0, usage.cache_read or 0
-        ratio = size / max(1, unrepaired.weight)
+        ratio = size / max(1, unrepaired.o200k_tokens)
         if was_held or not (repaired.found or read):
             would_read = cache.cacheable(unrepaired.found * ratio)
         elif repaired.found and unrepaired.found != repaired.found:
@@ -92,21 +92,22 @@ class Counterfactual(NamedTuple):
         known = {repaired.marked[-1][0]: cached} if repaired.marked and usage.cache_write is not None and cached else {}
 
         def cost(version: Version, tokens_read: int) -> float:
-            marked = [(known.get(weight, weight * ratio), lifetime) for weight, lifetime in version.marked]
+            marked = [(known.get(covered, covered * ratio), lifetime) for covered, lifetime in version.marked]
             return rates.input_cost_of(cache.usage(size, tokens_read, marked))
 
         return cost(unrepaired, would_read) - cost(repaired, read)
 
 
 def _follow(cache: Cache, prompt: Prompt, routing: bytes, earlier: Sequence[Cached], now: float) -> Version:
-    request = CacheRequest.of(prompt, prompt.weight_of)
+    request = CacheRequest.of(prompt)
     expires = now + trusted(cache.lifetime(request))
     if not isinstance(cache, MarkedCache):
         checkpoints = list(_checkpoints(prompt, routing))
         own = b"".join(checksum for checksum, _ in checkpoints)
         alike = max((common_start(own, other.checksums) for other in earlier if other.expires >= now), default=0)
         shared = checkpoints[alike // _CHECKSUM_BYTES - 1][1] if alike >= _CHECKSUM_BYTES else 0
-        return Version(prompt.weight, cache.reach(request, Held(lambda _: False, shared)), [], Cached(expires, own))
+        reached = cache.reach(request, Held(lambda _: False, shared))
+        return Version(prompt.o200k_tokens, reached, [], Cached(expires, own))
 
     def key_of(end: int) -> int:
         return xxh3_64_intdigest(routing + prompt.columns.digests[: end * DIGEST_BYTES])
@@ -120,17 +121,18 @@ def _follow(cache: Cache, prompt: Prompt, routing: bytes, earlier: Sequence[Cach
         kept_for = lifetime if end > found else cache.renewal(lifetime)
         written[key_of(end)] = max(held_until, now + kept_for), lifetime
     entries = dict(list(earlier[0].entries.items())[len(written) - _ENTRIES :]) | written
-    marked = [(prompt.weight_of(end), lifetime) for end, lifetime in breakpoints]
-    return Version(prompt.weight, prompt.weight_of(found), marked, Cached(expires, entries=entries))
+    marked = [(prompt.o200k_tokens_of(end), lifetime) for end, lifetime in breakpoints]
+    return Version(prompt.o200k_tokens, prompt.o200k_tokens_of(found), marked, Cached(expires, entries=entries))
 
 
 def _checkpoints(prompt: Prompt, routing: bytes) -> Iterator[tuple[bytes, float]]:
-    """Yield a checksum of the prompt up to each checkpoint that it reaches, and the weight up to there."""
-    before, chars, weight, reached = xxh3_64(routing), 0, 0, 0
+    """Yield a checksum of the prompt up to each checkpoint that it reaches, and the o200k tokens up to there."""
+    before, chars, o200k_tokens, reached = xxh3_64(routing), 0, 0, 0
     for item, size in zip(prompt.items, prompt.sizes, strict=True):
         while reached < len(_CHECKPOINTS) and (within := _CHECKPOINTS[reached] - chars) < item.chars:
             chunks = item.chunks[: within // CHUNK_CHARS * CHUNK_DIGEST_BYTES]
-            yield xxh3_64(before.digest() + chunks).digest()[:_CHECKSUM_BYTES], weight + size * within / item.chars
+            checksum = xxh3_64(before.digest() + chunks).digest()[:_CHECKSUM_BYTES]
+            yield checksum, o200k_tokens + size * within / item.chars
             reached += 1
         before.update(item.digest)
-        chars, weight = chars + item.chars, weight + size
+        chars, o200k_tokens = chars + item.chars, o200k_tokens + size

@@ -14,7 +14,7 @@ from prefixwatch._cache.sizes import Size, is_credible, most_tokens
 from prefixwatch._lineage.breaks import Break, path_of
 from prefixwatch._lineage.match import Match
 from prefixwatch._lineage.similarity import shared_chars
-from prefixwatch._model.items import weigh
+from prefixwatch._model.items import o200k_tokens_in
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.rendering import reasoning_grown_old
 from prefixwatch._model.trace import CacheState
@@ -37,12 +37,12 @@ class Scale(Struct, frozen=True):
 
     prompt: Prompt
     cache: Cache
-    ratio: float  # the provider's tokens for each unit of weight
+    ratio: float  # the provider's tokens for each o200k token
     old_size: int  # of the prompt that it is compared with
     new_size: int
 
     def size_of(self, items: int) -> int:
-        return round(self.prompt.weight_of(items) * self.ratio)
+        return round(self.prompt.o200k_tokens_of(items) * self.ratio)
 
     def before(self, found: Break, offset: int | None = None) -> Shared:
         """Return what stands before a break. `offset` is its exact character, which is known if the text was kept."""
@@ -80,12 +80,12 @@ class Forecast(Struct, frozen=True):
     differences: list[str]  # from its parent, besides the prompt's text
     lacks_affinity: bool  # the provider needs to be told which server has the conversation, and was not
     chose_lifetime: bool
-    lasting_weight: int  # of the start that the request marks as lasting, or else of its tools and instructions
-    breakpoints: list[tuple[int, int]]  # the weight that each covers, and its lifetime
+    lasting_o200k_tokens: int  # of the start that the request marks as lasting, or else of its tools and instructions
+    breakpoints: list[tuple[int, int]]  # the o200k tokens that each covers, and its lifetime
     has_markers: bool
     marks_the_end: bool
     skips_history: bool  # the provider looks only at its markers, and none is between its head and its end
-    late_weight: int  # of the instructions that the provider puts behind the messages
+    late_o200k_tokens: int  # of the instructions that the provider puts behind the messages
     marker: str | None  # the path of the one to move, if a marker is what the read will fall short by
 
     @property
@@ -123,7 +123,7 @@ def forecast(match: Match, scale: Scale, size: Size, client: Client, now: float)
     if before:
         whole = Shared(before.length, _tokens_of(before.length, before, scale))
         shared = min([whole, *map(scale.before, match.breaks)], key=lambda start: start.tokens)
-        reusable = shared.tokens if verdict == "fork" else before.size
+        reusable = shared.tokens if verdict == "fork" else before.provider_tokens
         if verdict == "bust" or verdict == "compaction":
             state = replace(before, length=min(shared.items, before.length), broken_by=verdict)
         intact = [end for end in before.entries if end <= shared.items]
@@ -160,12 +160,12 @@ def forecast(match: Match, scale: Scale, size: Size, client: Client, now: float)
         differences=differences_of(match, conditions),
         lacks_affinity=bool(cache.profile.affinity) and not (client.affinity or prompt.envelope.cache_key),
         chose_lifetime=bool(prompt.envelope.lifetime),
-        lasting_weight=prompt.weight_of(lasting) if cache.needs_markers else 0,
-        breakpoints=[(prompt.weight_of(end), lifetime) for end, lifetime in breakpoints],
+        lasting_o200k_tokens=prompt.o200k_tokens_of(lasting) if cache.needs_markers else 0,
+        breakpoints=[(prompt.o200k_tokens_of(end), lifetime) for end, lifetime in breakpoints],
         has_markers=bool(prompt.breakpoints),
         marks_the_end=len(prompt.items) in ends,
         skips_history=bool(before and request.explicit) and lasting <= prompt.messages_at,
-        late_weight=weigh(prompt.late_instructions),
+        late_o200k_tokens=o200k_tokens_in(prompt.late_instructions),
         marker=_marker_to_move(match, cache, shared, read, obstacle),
     )
 
@@ -177,14 +177,14 @@ def _tokens_of(items: int, before: CacheState | None, scale: Scale) -> int:
     if before.cached and before.entries and items == before.entries[-1] < before.length:
         return before.cached
     whole = items >= before.length and not before.broken_by
-    return before.size if whole else min(before.size, scale.size_of(items))
+    return before.provider_tokens if whole else min(before.provider_tokens, scale.size_of(items))
 
 
 def _replayed_tokens(match: Match, size: Size) -> int:
     """Return the tokens of the parent's reply, if the request holds it as the model wrote it."""
     if match.verdict != "append" or match.notes or match.old or not match.parent:
         return 0
-    return max(0, min(match.parent.turn.tokens.output or 0, size.tokens - match.parent.trace.size))
+    return max(0, min(match.parent.turn.tokens.output or 0, size.provider_tokens - match.parent.trace.provider_tokens))
 
 
 def _out_of_reach(before: CacheState, routing: bytes, now: float) -> Reason | None:
@@ -212,7 +212,7 @@ def _is_too_short(match: Match, cache: Cache, size: Size, shared: Shared) -> boo
     """Whether the shared text is below a minimum that counts only visible text, however much the provider adds."""
     if not cache.profile.minimum_is_visible or match.breaks or not size.whole or size.media:
         return False
-    return most_tokens(match.query.prompt.weight_of(shared.items)) < cache.profile.minimum
+    return most_tokens(match.query.prompt.o200k_tokens_of(shared.items)) < cache.profile.minimum
 
 
 def _marker_to_move(match: Match, cache: Cache, shared: Shared, read: int, obstacle: Reason | None) -> str | None:

@@ -52,7 +52,7 @@ def _explain_miss(expected: Forecast, reply: Reply, read: int, recent: Sequence[
         if edit == "reasoning_stripped" and reply.reasoning_removed and reply.reasoning_removed != "other":
             return Judgement("miss", "server_edit", edit, evidence=evidence_of("reasoning", reply.reasoning_removed))
         return Judgement("miss", "server_edit", edit)
-    is_fork = before is not None and reusable < before.size  # which is meant to change the messages
+    is_fork = before is not None and reusable < before.provider_tokens  # which is meant to change the messages
     if (changed := reply.diagnosis) and not (is_fork and changed in ("messages", "input")):
         reason: Reason = "routing" if changed == "cache_key" else "server_edit"
         return Judgement("miss", reason, evidence=evidence_of("provider", changed))

@@ -45,7 +45,7 @@ class Piece(NamedTuple):
     """A segment of a long text, or else the rest of an item. Every item ends with one of the second kind."""
 
     key: int
-    weight: float
+    o200k_tokens: float
     at: int  # the item
     segment: int | None
 
@@ -56,7 +56,7 @@ def pieces_of(prompt: Prompt, *, until_first_reply: bool = False) -> list[Piece]
         if until_first_reply and item.role == "model":
             break
         own = _segments_of(item, at, prompt.sizes[at], room)
-        rest = prompt.sizes[at] + MESSAGE_TOKENS * item.first - sum([piece.weight for piece in own])
+        rest = prompt.sizes[at] + MESSAGE_TOKENS * item.first - sum([piece.o200k_tokens for piece in own])
         pieces += [*own, Piece(int.from_bytes(item.normalized[:KEY_BYTES]), rest, at, None)]
         room -= len(own)
     return pieces

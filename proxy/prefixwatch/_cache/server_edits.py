@@ -30,18 +30,19 @@ def shown(signs: Signs, reply: Reply) -> Note | None:
         return None
     least = 0.0
     if signs.grown and (base := size.base):
-        added = size.least_weight - (base.size - base.surplus)
-        least = base.size + _LEAST_RATIO * max(0, added)
-    if counted + _SLACK_TOKENS >= least and covers(counted + _SLACK_TOKENS, size.least_weight):
+        added = size.min_o200k_tokens - (base.provider_tokens - base.surplus)
+        least = base.provider_tokens + _LEAST_RATIO * max(0, added)
+    if counted + _SLACK_TOKENS >= least and covers(counted + _SLACK_TOKENS, size.min_o200k_tokens):
         return None
-    if signs.read_if_stripped is not None and covers(counted, size.least_weight):
+    if signs.read_if_stripped is not None and covers(counted, size.min_o200k_tokens):
         return "reasoning_stripped"
     return "context_edited" if signs.makes_room else "prompt_cut"
 
 
 def explains(signs: Signs, reply: Reply, read: float) -> bool:
     """Whether the read ends where old reasoning begins, though more new text hides the drop in the count."""
-    fell_short = signs.grown and (reply.usage.prompt_size or signs.size.tokens) + _SLACK_TOKENS < signs.size.tokens
+    estimate = signs.size.provider_tokens
+    fell_short = signs.grown and (reply.usage.prompt_size or estimate) + _SLACK_TOKENS < estimate
     return (
         signs.read_if_stripped is not None and read >= signs.read_if_stripped and (signs.known_to_strip or fell_short)
     )

@@ -1,7 +1,7 @@
 """What the first request of a conversation has in common with its agent's recent ones, and what keeps that uncached.
 
 A conversation whose own entries have expired is in the same position again, so its first request is compared once more.
-All sizes here are weights. Whether anything was lost is known only from the reply.
+All sizes here are in o200k tokens. Whether anything was lost is known only from the reply.
 """
 
 from collections.abc import Sequence, Set
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from prefixwatch._cache.caches import Cache, CacheRequest, Held
 from prefixwatch._cache.outline import KEY_BYTES, Outline, Piece, Sampled
 from prefixwatch._lineage.similarity import segments_in
-from prefixwatch._model.items import Item, weigh
+from prefixwatch._model.items import Item, o200k_tokens_in
 from prefixwatch._model.prompt import Prompt
 from prefixwatch._model.turn import Waste
 from prefixwatch._text import segments
@@ -45,7 +45,7 @@ class OpeningReuse(NamedTuple):
     """How a request's tools and instructions recur in its agent's traffic, in whichever conversation."""
 
     pause: float = inf  # since a request last sent them
-    fixed_late_weight: float = 0  # the part of the instructions behind the messages that was sent before
+    fixed_late_o200k_tokens: float = 0  # the part of the instructions behind the messages that was sent before
 
 
 def opening_signature(prompt: Prompt) -> list[bytes]:
@@ -61,11 +61,12 @@ def opening_signature(prompt: Prompt) -> list[bytes]:
     return [*settings_and_tools, min(segments.keys_of(lines)).to_bytes(KEY_BYTES)]
 
 
-def repeated_weight(items: Sequence[Item], earlier: Sequence[Item]) -> float:
+def repeated_o200k_tokens(items: Sequence[Item], earlier: Sequence[Item]) -> float:
     """Return how much of these items' text the earlier ones hold too."""
     digests, lines = {item.digest for item in earlier}, segments_in(earlier)
     return sum(
-        weigh([item]) * (1 if item.digest in digests else segments.share_among(item.segments, lines)) for item in items
+        o200k_tokens_in([item]) * (1 if item.digest in digests else segments.share_among(item.segments, lines))
+        for item in items
     )
 
 
@@ -83,7 +84,7 @@ class _Peer(NamedTuple):
 class SampleComparison:
     def __init__(self, prompt: Prompt, cache: Cache, pieces: Sequence[Piece], outline: Outline) -> None:
         self._prompt, self._cache, self._pieces, self._outline = prompt, cache, pieces, outline
-        self._request = CacheRequest.of(prompt, prompt.weight_of)
+        self._request = CacheRequest.of(prompt)
         self._lifetime = cache.lifetime(self._request) or inf
 
     def sharing(self, sample: Sequence[Sampled]) -> Sharing:
@@ -117,13 +118,13 @@ class SampleComparison:
         if nearest.outline.tool_names not in (None, self._outline.tool_names):
             # Tools come first whatever the application does, so nothing behind other tools can be shared.
             places = [place for place in places if self._pieces[place].at < self._prompt.starts[1]]
-        fixed, start = self._weight(places), self._weight(range(nearest.pieces))
-        varying = self._weight(range(max(places, default=-1) + 1)) - fixed
+        fixed, start = self._o200k_tokens(places), self._o200k_tokens(range(nearest.pieces))
+        varying = self._o200k_tokens(range(max(places, default=-1) + 1)) - fixed
         if len(peers) < _MIN_MATCHING_REQUESTS and fixed < 2 * start and varying > _SLIGHT_VARIATION * (fixed - start):
             fixed = min(fixed, start)  # two requests may have retrieved the same page by chance
         in_front = self._readable(nearest)
         displaced = fixed - start >= WORTH_MOVING
-        whole_items = self._prompt.weight_of(nearest.items)
+        whole_items = self._prompt.o200k_tokens_of(nearest.items)
         reusable = max(fixed, whole_items if self._cache.needs_markers else start)
         senders = [peer for peer in peers if common <= peer.held] if reusable == fixed else [nearest]
         pause = max(0.0, self._outline.time - max(peer.outline.time for peer in senders))
@@ -156,19 +157,19 @@ class SampleComparison:
         An agent may have several templates, so a few requests are enough if no other shares anything else. Requests
         that share different things with this one have retrieved their pages from one collection.
         """
-        held = sorted((set(peer.held) for peer in peers), key=self._weight, reverse=True)
+        held = sorted((set(peer.held) for peer in peers), key=self._o200k_tokens, reverse=True)
         template, in_all = set.intersection(*held[:_MIN_MATCHING_REQUESTS]), set.intersection(*held)
-        alone = self._weight(template - in_all) >= _NEARLY_ALL * self._weight(set.union(*held) - in_all)
+        alone = self._o200k_tokens(template - in_all) >= _NEARLY_ALL * self._o200k_tokens(set.union(*held) - in_all)
         return template if alone else in_all
 
     def _in_long_runs(self, common: Set[int], in_place: int) -> list[int]:
         runs = [list(run) for held, run in groupby(range(len(self._pieces)), common.__contains__) if held]
-        return [place for run in runs if run[0] < in_place or self._weight(run) >= _SHORTEST_RUN for place in run]
+        return [place for run in runs if run[0] < in_place or self._o200k_tokens(run) >= _SHORTEST_RUN for place in run]
 
     def _readable(self, peer: _Peer) -> float:
         """Return how much of the start that the two share this cache can read."""
         entries = {end for end in peer.outline.breakpoints if end <= peer.items}
-        return self._cache.reach(self._request, Held(entries.__contains__, self._weight(range(peer.pieces))))
+        return self._cache.reach(self._request, Held(entries.__contains__, self._o200k_tokens(range(peer.pieces))))
 
     def _what_varies(self, nearest: _Peer, fixed: Sequence[int]) -> Waste:
         tools = [place for place, piece in enumerate(self._pieces) if piece.at < self._prompt.starts[1]]
@@ -182,12 +183,12 @@ class SampleComparison:
     def _once_in_order(self, fixed: Sequence[int]) -> Waste | None:
         """Return what would keep these pieces uncached if the tools had one order."""
         gap = next((number for number, place in enumerate(fixed) if number != place), len(fixed))
-        if self._weight(fixed[gap:]) >= WORTH_MOVING:
+        if self._o200k_tokens(fixed[gap:]) >= WORTH_MOVING:
             return Waste("displaced", *self._spot(gap))
         whole_items = self._pieces[gap].at if gap < len(self._pieces) else inf
         marked = max((end for end in self._outline.breakpoints if end <= whole_items), default=0)
-        is_unmarked = self._cache.needs_markers and self._prompt.weight_of(marked) < _NEARLY_ALL * self._weight(fixed)
-        return Waste("unmarked", *self._spot(gap - 1)) if is_unmarked else None
+        is_covered = self._prompt.o200k_tokens_of(marked) >= _NEARLY_ALL * self._o200k_tokens(fixed)
+        return Waste("unmarked", *self._spot(gap - 1)) if self._cache.needs_markers and not is_covered else None
 
     def _why_unread(self, nearest: _Peer, peers: Sequence[_Peer], reusable: float, pause: float) -> Waste | None:
         """Return why shared text that stands in front was not read, if the sample shows a reason."""
@@ -223,5 +224,5 @@ class SampleComparison:
         line = segments.line_at(text, segments.start_of(text, piece.segment or 0)) if text else None
         return self._prompt.path(piece.at), line
 
-    def _weight(self, places: Set[int] | Sequence[int]) -> float:
-        return sum([self._pieces[place].weight for place in places])
+    def _o200k_tokens(self, places: Set[int] | Sequence[int]) -> float:
+        return sum([self._pieces[place].o200k_tokens for place in places])

@@ -28,7 +28,7 @@ class Billed(Struct, frozen=True):
     bill: Bill
     reason: Reason | None  # for its miss
     is_comparable: bool  # whether it has a verdict, and the cache figures of one pass over its whole prompt
-    ratio: float  # the provider's tokens for each unit of weight
+    ratio: float  # the provider's tokens for each o200k token
     head: float  # the tokens of its tools and instructions, which other conversations can keep in the cache
     opening: OpeningReuse
     sharing: Sharing | None  # set for a turn that was compared with the agent's other conversations
@@ -174,19 +174,20 @@ def _fixed_tokens(turn: Billed) -> int:
     if expected.if_failed and expected.if_failed.fixed:
         return expected.if_failed.fixed
     seen = round(turn.sharing.fixed * turn.ratio) if turn.sharing else 0
-    fixed = seen if seen >= max(expected.profile.minimum, WORTH_MOVING) else round(expected.lasting_weight * turn.ratio)
+    marked = round(expected.lasting_o200k_tokens * turn.ratio)
+    fixed = seen if seen >= max(expected.profile.minimum, WORTH_MOVING) else marked
     reported = [turn.read] if expected.marks_the_end else [turn.cached, turn.read]
     return next((size for size in reported if abs(fixed - size) <= _SAME_MARKER * size), fixed)
 
 
 def _late_tokens(turn: Billed) -> tuple[int, int]:
     """Return the size of the instructions that stand behind the messages, and of their part that stays the same."""
-    weight = turn.expected.late_weight
-    if not weight:
+    o200k_tokens = turn.expected.late_o200k_tokens
+    if not o200k_tokens:
         return 0, 0
     plain = (turn.usage.input or 0) - turn.cached
-    late = plain if turn.cached and turn.expected.marks_the_end else min(plain, round(weight * turn.ratio))
-    fixed = round(late * turn.opening.fixed_late_weight / weight)
+    late = plain if turn.cached and turn.expected.marks_the_end else min(plain, round(o200k_tokens * turn.ratio))
+    fixed = round(late * turn.opening.fixed_late_o200k_tokens / o200k_tokens)
     return late, fixed if fixed >= WORTH_MOVING else 0
 
 
@@ -195,7 +196,7 @@ def _below_minimum(turn: Billed) -> Waste | None:
     expected, minimum = turn.expected, turn.expected.profile.minimum
     recurs = turn.opening.pause <= trusted(expected.if_processed.lifetime)
     is_used = turn.read or (expected.if_failed and turn.usage.cache_write)
-    is_near = minimum / 4 <= expected.lasting_weight * turn.ratio < minimum
+    is_near = minimum / 4 <= expected.lasting_o200k_tokens * turn.ratio < minimum
     return (
         Waste("below_minimum", minimum=minimum) if expected.has_markers and recurs and is_near and not is_used else None
     )
@@ -206,7 +207,8 @@ def _reuse_of(turn: Billed, missed: Missed, fixed: int, late: int, fixed_late: i
     expected, size, before = turn.expected, turn.usage.input or 0, turn.expected.if_failed
     repeated = turn.read + missed.tokens
     was_partly_marked = before and not before.broken_by and (before.cached or fixed_late)
-    if before and was_partly_marked and (before.size - before.cached >= WORTH_MOVING or not expected.marks_the_end):
+    unmarked = before.provider_tokens - before.cached if before else 0
+    if was_partly_marked and (unmarked >= WORTH_MOVING or not expected.marks_the_end):
         repeated = max(repeated, expected.reusable or 0)  # what no marker covered, even if too little to make a miss
     asked_for_long = (expected.if_processed.lifetime or 0) >= (expected.profile.long_lifetime or inf)
     marks_fixed_text = turn.cached <= (1 + _SAME_MARKER) * fixed and not expected.marks_the_end

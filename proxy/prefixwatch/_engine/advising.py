@@ -54,9 +54,10 @@ class Advisor:
             if trace and trace.cache_options and trace.cache and trace.answered and trace.whole and layout:
                 route, model = self._services.config.route(turn.upstream), turn.model or ""
                 config = self._services.catalog.config_for(route, turn.dialect, model, turn.agent)
-                listed = config.price_list(model).at(turn.time, trace.size)
+                size = trace.provider_tokens
+                listed = config.price_list(model).at(turn.time, size)
                 rates = TYPICAL if listed.input is None or listed.cache_read is None else listed
-                yield Observed(turn, layout, trace.size, trace.cache, trace.cache_options, config.profile, rates)
+                yield Observed(turn, layout, size, trace.cache, trace.cache_options, config.profile, rates)
 
     async def _advise(self, traffic: list[Observed]) -> Advice:
         """Return the advice for one agent on one model.

@@ -11,7 +11,7 @@ from prefixwatch._cache.prices import PricingOptions
 from prefixwatch._cache.sizes import Ratio, Size, is_credible
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._lineage.match import Match
-from prefixwatch._lineage.similarity import weight_gone
+from prefixwatch._lineage.similarity import o200k_tokens_gone
 from prefixwatch._lineage.streaks import Streaks, hit_streak, streaks_of
 from prefixwatch._model.rendering import reasoning_grown_old
 from prefixwatch._model.trace import Trace
@@ -46,35 +46,37 @@ def size_of(match: Match, config: TurnConfig, ratio: Ratio) -> Size:
     base = parent.trace if parent and comparable and parent.trace.measured else None
     if base and rendering.restart >= base.length:
         base = None
-    tokens = ratio.estimate(rendering.weight, rendering.media, base)
+    tokens = ratio.estimate(rendering.o200k_tokens, rendering.media, base)
     whole = not envelope.hidden and (
         not envelope.previous or (parent.trace.whole if parent else match.verdict == "new")
     )
     holds_all = base is not None and _holds_all_of(match, base, config)
-    least = rendering.least + (0 if base is None else base.surplus if holds_all else min(0, base.surplus))
+    least = rendering.min_o200k_tokens + (0 if base is None else base.surplus if holds_all else min(0, base.surplus))
     # No sample may decide a refusal, so near the limit all that the provider has not yet counted is counted here.
     own_limit = config.policy.limits.window_tokens
     if config.window and (_SAMPLING_SLACK * tokens if own_limit else least) > config.window:
         uncounted = range(base.length if base and (holds_all or own_limit) else 0, len(prompt.items))
         error = prompt.sampling_error(uncounted, 2 * config.window)
-        tokens, least = ratio.estimate(rendering.weight - error, rendering.media, base), least - error
+        tokens, least = ratio.estimate(rendering.o200k_tokens - error, rendering.media, base), least - error
     least = max(0, min(tokens, least))
     ledger = ledger_of(prompt, config.window, tokens if whole or base else None, whole=whole)
-    return Size(tokens, least, rendering.weight, rendering.least, rendering.media, base, whole, ledger)
+    return Size(tokens, least, rendering.o200k_tokens, rendering.min_o200k_tokens, rendering.media, base, whole, ledger)
 
 
 def _holds_all_of(match: Match, base: Trace, config: TurnConfig) -> bool:
     """Whether all that the provider counted for the parent is sure to be counted again."""
     prompt = match.query.prompt
-    if match.breaks or not (match.parent and is_credible(match.parent)) or base.size > (config.window or base.size):
+    overflowed = config.window and base.provider_tokens > config.window
+    if match.breaks or overflowed or not (match.parent and is_credible(match.parent)):
         return False
     return prompt.envelope.old_reasoning == "kept" or reasoning_grown_old(prompt.columns, base.length) is None
 
 
 def scale_of(match: Match, config: TurnConfig, size: Size) -> Scale:
     prompt, old = match.query.prompt, match.parent.trace if match.parent else None
-    old_size, old_weight = (old.size, old.weight) if old else (size.tokens, prompt.weight)
-    return Scale(prompt, cache_for(config.profile), old_size / max(1, old_weight), old_size, size.tokens)
+    old_size = (old or size).provider_tokens
+    ratio = old_size / max(1, (old or prompt).o200k_tokens)
+    return Scale(prompt, cache_for(config.profile), ratio, old_size, size.provider_tokens)
 
 
 def assess(match: Match, config: TurnConfig, ratio: Ratio, client: Client, now: float) -> Assessment:
@@ -89,12 +91,12 @@ def assess(match: Match, config: TurnConfig, ratio: Ratio, client: Client, now: 
         notes=match.notes,
         size=size,
         changes=[scale.change(found) for found in match.reported_breaks],
-        gone=round(weight_gone(match.old, scale.prompt) * scale.ratio) if is_rewritten and match.old else 0,
+        gone=round(o200k_tokens_gone(match.old, scale.prompt) * scale.ratio) if is_rewritten and match.old else 0,
         replies=match.parent.trace.replies if match.parent else 0,
-        compaction=_compaction(match, size.tokens) if match.verdict == "compaction" else None,
+        compaction=_compaction(match, size.provider_tokens) if match.verdict == "compaction" else None,
         streaks=streaks_of(match, client.release),
         forecast=expected,
-        pricing=PricingOptions.of(envelope, expected.if_processed.lifetime, size.tokens),
+        pricing=PricingOptions.of(envelope, expected.if_processed.lifetime, size.provider_tokens),
         asks_for_summary=envelope.compacting or client.compacting,
         streams_without_usage=envelope.streams_without_usage,
     )
@@ -104,7 +106,7 @@ def _compaction(match: Match, size: int) -> Compaction:
     old, before = match.old, match.parent.trace if match.parent else None
     earlier = {item.digest for item in (*old.section("messages"), *before.reply)} if old and before else set()
     kept = [item for item in match.query.prompt.section("messages") if item.digest in earlier]
-    return Compaction(before.size if before else None, size, len(kept), sum(item.tokens for item in kept))
+    return Compaction(before.provider_tokens if before else None, size, len(kept), sum(item.tokens for item in kept))
 
 
 def with_assessment(turn: Turn, assessment: Assessment, client: Client) -> Turn:
@@ -121,7 +123,7 @@ def with_assessment(turn: Turn, assessment: Assessment, client: Client) -> Turn:
         pattern=assessment.streaks.pattern,
         stable_streak=assessment.streaks.stable,
         hit_streak=hit_streak("unknown", assessment.streaks.hit),
-        tokens=replace(turn.tokens, estimated=assessment.size.tokens, shared=shared, predicted_read=predicted),
+        tokens=replace(turn.tokens, estimated=assessment.size.provider_tokens, shared=shared, predicted_read=predicted),
         ledger=assessment.size.ledger,
         notes=[*assessment.notes, *turn.notes],
         compaction=assessment.compaction,

@@ -16,7 +16,7 @@ from prefixwatch._cache.sharing import (
     SampleComparison,
     Sharing,
     opening_signature,
-    repeated_weight,
+    repeated_o200k_tokens,
 )
 from prefixwatch._engine.catalog import TurnConfig
 from prefixwatch._engine.workers import Worker
@@ -118,7 +118,7 @@ class Explainer(Struct, frozen=True):
         prompt, cache, query = self.scale.prompt, self.scale.cache, self.match.query
         name = query.caller.key(b"sample", utf8(self._sender()), query.digest(prompt.starts[0]), *self._isolation())
         pieces = pieces_of(prompt, until_first_reply=starts_over)
-        ends = [end for end, _ in cache.breakpoints(CacheRequest.of(prompt, prompt.weight_of))]
+        ends = [end for end, _ in cache.breakpoints(CacheRequest.of(prompt))]
         outline = outline_of(prompt, pieces, ends, state.routing, state.time)
         slot, sample = await self.store.agents.join_sample(name, outline)
         self.worker.expect(new_text=len(pieces) * len(sample))
@@ -144,7 +144,7 @@ class Explainer(Struct, frozen=True):
         name = self.match.query.caller.key(b"sent", utf8(self.client.agent), *opening, *self._isolation())
         last = await self.store.agents.swap_last_sent(name, LastSent(now, prompt.late_instructions))
         of_parent = parent.trace.cache_options.late_instructions if parent and parent.trace.cache_options else ()
-        fixed = repeated_weight(prompt.late_instructions, [*of_parent, *(last.late_instructions if last else ())])
+        fixed = repeated_o200k_tokens(prompt.late_instructions, [*of_parent, *(last.late_instructions if last else ())])
         return OpeningReuse(max(0, now - last.time) if last else inf, fixed)
 
     def _isolation(self) -> list[bytes]:

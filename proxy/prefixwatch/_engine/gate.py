@@ -155,9 +155,9 @@ class Gate:
         envelope, window = draft.body.envelope, reading.config.window
         if not (prompt or policy.limits.window_tokens) and reading.is_slow_to_count and services.backlog.is_behind:
             window = None  # The provider enforces its model's own window too, so that is not worth queueing for.
-        weight = prompt.weight if prompt else draft.extent.weight
+        o200k_tokens = prompt.o200k_tokens if prompt else draft.extent.o200k_tokens
         return needs_verdict(
-            policy, window, services.learning.ratio(envelope.model), weight, follows_unseen=self._follows_unseen
+            policy, window, services.learning.ratio(envelope.model), o200k_tokens, follows_unseen=self._follows_unseen
         )
 
     def _refusal(self, finding: Finding) -> Refusal:

@@ -48,7 +48,7 @@ class Reading(Struct, frozen=True):
         return not self.prompt and self.draft.work > MUCH_NEW_TEXT
 
     @property
-    def moved_weight(self) -> int:
+    def moved_o200k_tokens(self) -> int:
         return count_tokens(Document(self.moved).root.string) + MESSAGE_TOKENS if self.moved else 0
 
     def decision(self) -> Decision:

@@ -51,9 +51,7 @@ async def file_opening(
 def _markers(prompt: Prompt, profile: Profile) -> dict[str, str]:
     """Return the lifetimes of each section's markers, as settings. Those in the messages move on with each turn."""
     marked = {end for end, _ in prompt.breakpoints}
-    markers = [
-        pair for pair in cache_for(profile).breakpoints(CacheRequest.of(prompt, prompt.weight_of)) if pair[0] in marked
-    ]
+    markers = [pair for pair in cache_for(profile).breakpoints(CacheRequest.of(prompt)) if pair[0] in marked]
     found = {}
     for section in SECTIONS[1:]:
         start, stop = prompt.span(section)

@@ -102,8 +102,8 @@ class Placer(Struct, frozen=True):
         previous = match.parent if match.continues else None
         named_family = await self.gate.ask(services.matching.family_of(client, query.caller, previous))
         ratio = services.learning.ratio(query.prompt.envelope.model)
-        if config.window and 2 * query.prompt.weight > config.window:  # Near its limit, it may be counted again.
-            self.worker.expect(new_text=4 * query.prompt.weight)
+        if config.window and 2 * query.prompt.o200k_tokens > config.window:  # Near its limit, it may be counted again.
+            self.worker.expect(new_text=4 * query.prompt.o200k_tokens)
         assessment = await self.worker.run(assess, match, config, ratio, client, exchange.turn.time)
 
         own_conversation, _, suffix = first_id.partition("-")
@@ -139,7 +139,7 @@ class Placer(Struct, frozen=True):
     async def _check_budget(self, placement: Placement) -> None:
         gate, policy = self.gate, self.config.policy
         if placement.account:
-            wanted = policy.limits.budget_weights.reservation(placement.assessment.size.tokens)
+            wanted = policy.limits.budget_weights.reservation(placement.assessment.size.provider_tokens)
             limit = policy.budget if policy.enforces_budget and not gate.forwarded else None
             with suppress(StoreAway):
                 spent = await gate.ask(self.writer.reserve(placement.account, wanted, limit, policy.limits))

@@ -30,7 +30,7 @@ class Judged(Struct, frozen=True):
     assessment: Assessment
     explanation: Explanation
     config: TurnConfig
-    moved_weight: int  # of the lines that a repair moved to the end
+    moved_o200k_tokens: int  # of the lines that a repair moved to the end
     was_repaired_earlier: bool  # by the proxy that recorded it, so the recorded usage is that of another body
     counterfactual: Counterfactual | None
     filed: FiledTurn | None  # under its release's opening
@@ -55,17 +55,17 @@ def settle(turn: Turn, judged: Judged, whole_reply: Reply, recent: Sequence[Past
     """
     assessment, expected, size = judged.assessment, judged.assessment.forecast, judged.assessment.size
     if judged.was_repaired_earlier:
-        unrepaired = as_if_unrepaired(whole_reply.usage, expected, size.weight, judged.explanation.sharing)
+        unrepaired = as_if_unrepaired(whole_reply.usage, expected, size.o200k_tokens, judged.explanation.sharing)
         whole_reply = replace(whole_reply, usage=unrepaired)
-    own_usage = without_moved_lines(whole_reply.usage, expected.cache, size.weight, judged.moved_weight)
+    own_usage = without_moved_lines(whole_reply.usage, expected.cache, size.o200k_tokens, judged.moved_o200k_tokens)
     reply, usage = replace(whole_reply, usage=own_usage), own_usage.first_pass
     judgement = judge_outcome(expected, reply, recent)
 
-    is_credible = usage.input is not None and covers(usage.input, size.least_weight)
+    is_credible = usage.input is not None and covers(usage.input, size.min_o200k_tokens)
     is_baseline = reply.complete and is_credible and judgement.note != "prompt_cut"
     measured = (own_usage.prompt_size or None) if is_baseline else None
     read = usage.cache_read if is_credible or assessment.verdict != "bust" else None
-    ratio = (measured or 0) / max(1, size.weight)
+    ratio = (measured or 0) / max(1, size.o200k_tokens)
     billed = waste.Billed(
         expected=expected,
         usage=own_usage,
@@ -91,7 +91,7 @@ def settle(turn: Turn, judged: Judged, whole_reply: Reply, recent: Sequence[Past
             missed, saving_note = _less_what_it_saves(missed, turn, judged, billed)
     loss = waste.loss_of(billed, missed, in_opening)
 
-    whole_bill = judged.bill(whole_reply, turn.time) if judged.moved_weight else billed.bill
+    whole_bill = judged.bill(whole_reply, turn.time) if judged.moved_o200k_tokens else billed.bill
     on_server, compaction = _compaction_on_server(assessment, reply), assessment.compaction
     turn = replace(
         with_bill(with_usage(turn, whole_reply), whole_bill),
@@ -107,10 +107,10 @@ def settle(turn: Turn, judged: Judged, whole_reply: Reply, recent: Sequence[Past
     )
 
     moved_tokens = (whole_reply.usage.input or 0) - (own_usage.input or 0)
-    prompt_size = own_usage.prompt_size or size.tokens
+    prompt_size = own_usage.prompt_size or size.provider_tokens
     cache = replace(
         expected.if_processed,
-        size=reply.compacted_to or prompt_size - loss.late_tokens,
+        provider_tokens=reply.compacted_to or prompt_size - loss.late_tokens,
         broken_by="compaction" if on_server else None,
         cached=min(_cached_tokens(whole_reply.usage), prompt_size) if measured else 0,
         host=reply.host,
@@ -136,9 +136,9 @@ def trace_with_reply(
         answered=reply.complete,
         reply=items,
         cache=settled.cache if reply.complete else trace.cache,
-        size=size or trace.size,
+        provider_tokens=size or trace.provider_tokens,
         measured=trace.measured or size is not None,
-        surplus=size - assessment.size.least_weight if size else trace.surplus,
+        surplus=size - assessment.size.min_o200k_tokens if size else trace.surplus,
         cache_options=options and replace(options, moved_tokens=settled.moved_tokens, wait_ms=wait_ms),
     )
 
@@ -187,7 +187,7 @@ def _with_priced_changes(turn: Turn, assessment: Assessment, billed: waste.Bille
     opening, size, usage = turn.opening, assessment.size, billed.usage.first_pass
     if opening and (change := opening.change):
         if usage.input and usage.cache_read:
-            head = usage.input * (size.ledger.tools + size.ledger.instructions) // size.weight
+            head = usage.input * (size.ledger.tools + size.ledger.instructions) // size.o200k_tokens
             change = replace(change, lost_tokens=min(change.lost_tokens, max(0, head - usage.cache_read)))
         opening = replace(opening, change=waste.priced(change, billed, 0))
     return replace(turn, changes=[waste.priced(change, billed, lost) for change in turn.changes], opening=opening)
@@ -265,4 +265,4 @@ def _compaction_on_server(assessment: Assessment, reply: Reply) -> Compaction | 
         return None
     ledger = assessment.size.ledger
     after = reply.compacted_to or ledger.tools + ledger.instructions + (reply.usage.output or 0)
-    return Compaction(reply.usage.first_pass.input or assessment.size.tokens, after, 0, 0)
+    return Compaction(reply.usage.first_pass.input or assessment.size.provider_tokens, after, 0, 0)

@@ -152,7 +152,7 @@ class TurnRunner:
             unrepaired = await intake.count_unrepaired(reading) if reading.unrepaired else prompt
             counterfactual = await self._without_repairs(assessment.forecast.cache, unrepaired, prompt)
         was_repaired = request.repair_action == "applied"
-        return Judged(assessment, explanation, config, reading.moved_weight, was_repaired, counterfactual, filed)
+        return Judged(assessment, explanation, config, reading.moved_o200k_tokens, was_repaired, counterfactual, filed)
 
     async def _read(self, intake: Intake, request: Request) -> Reading | None:
         """Read the request, and hand it to the gate in the form in which it would leave."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._lineage.edits import Hunk, align
-from prefixwatch._model.items import CHUNK_CHARS, SECTIONS, STATED, Item, Section, weigh
+from prefixwatch._model.items import CHUNK_CHARS, SECTIONS, STATED, Item, Section, o200k_tokens_in
 from prefixwatch._model.prompt import Layout, Prompt
 from prefixwatch._model.turn import Cause
 
@@ -110,7 +110,7 @@ def _first_break(
         old=None if cause == "added" else old[min(first.old.start, len(old) - 1)],
         new=None if dropped or first.new.start == len(new) else new[first.new.start],
         places=len(hunks),
-        saved=max(0, weigh(old) - weigh(new)),
+        saved=max(0, o200k_tokens_in(old) - o200k_tokens_in(new)),
     )
 
 

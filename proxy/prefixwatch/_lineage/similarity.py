@@ -81,7 +81,7 @@ def _start_of_changed_chunk(old: Item, new: Item) -> int:
     return common_start(old.chunks, new.chunks) // CHUNK_DIGEST_BYTES * CHUNK_CHARS
 
 
-def weight_gone(old: Layout, new: Layout) -> int:
+def o200k_tokens_gone(old: Layout, new: Layout) -> int:
     """How much of the old prompt's text the new one does not send again, anywhere."""
     was, now = ({item.masked for item in layout.items} for layout in (old, new))
     came = [item for item in new.items if item.masked not in was]

@@ -47,7 +47,7 @@ class Columns(Struct, frozen=True, gc=False):
     firsts: bytes  # 1 for an item that begins a message
     calls: bytes  # the `call` digest of each call
     results: bytes  # the `call` digest of each result
-    weight: int
+    o200k_tokens: int
     doubtful: int  # this and the next two are sums of the items' fields
     media: int
     finer: int
@@ -76,9 +76,9 @@ class Columns(Struct, frozen=True, gc=False):
             elif letter is FRAGMENT:
                 largest_fragment = max(largest_fragment, item.tokens)
         packed = map(bytes, (digests, tokens, letters, marks, firsts, calls, results))
-        weight = sum(tokens) + MESSAGE_TOKENS * sum(firsts)
+        o200k_tokens = sum(tokens) + MESSAGE_TOKENS * sum(firsts)
         largest = max(tokens, default=0)
-        fields: list[Any] = [*packed, weight, doubtful, media, finer, largest, largest_result, largest_fragment]
+        fields: list[Any] = [*packed, o200k_tokens, doubtful, media, finer, largest, largest_result, largest_fragment]
         return cls(*fields)
 
     @classmethod
@@ -113,4 +113,4 @@ class Columns(Struct, frozen=True, gc=False):
             yield range(start, stop)
 
 
-_SUMS_AT, _MAXIMA_AT = map(Columns.__struct_fields__.index, ("weight", "largest"))
+_SUMS_AT, _MAXIMA_AT = map(Columns.__struct_fields__.index, ("o200k_tokens", "largest"))

@@ -48,11 +48,11 @@ class Media(Struct, frozen=True, gc=False):
     """What images, documents and audio take, in the provider's tokens."""
 
     tokens: int = 0  # the best guess
-    least: int = 0
+    min_tokens: int = 0
     finer: int = 0  # how many more they take on a model that reads images at a higher resolution
 
     def __add__(self, other: "Media") -> "Media":
-        return Media(self.tokens + other.tokens, self.least + other.least, self.finer + other.finer)
+        return Media(self.tokens + other.tokens, self.min_tokens + other.min_tokens, self.finer + other.finer)
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -140,6 +140,6 @@ class ItemLimits(Struct, frozen=True):
     on_fragments: frozenset[int] = frozenset()
 
 
-def weigh(items: Iterable[Item]) -> int:
-    """The weight of some items: their o200k tokens, plus the framing of each message."""
+def o200k_tokens_in(items: Iterable[Item]) -> int:
+    """Return the o200k tokens of some items, with the framing of each message."""
     return sum([item.tokens + MESSAGE_TOKENS * item.first for item in items])

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixwatch._model.columns import CALL, HOSTED, MODEL, SANDBOX, Columns
-from prefixwatch._model.items import MESSAGE_TOKENS, SECTIONS, Block, Item, Section, weigh
+from prefixwatch._model.items import MESSAGE_TOKENS, SECTIONS, Block, Item, Section, o200k_tokens_in
 from prefixwatch._model.rendering import OldReasoning, Rendering, render, results_for
 from prefixwatch._model.runs import Breakpoint, Element, Items, Origin, Run, pack
 from prefixwatch._text.tokens import count_until
@@ -74,7 +74,7 @@ class Envelope(Struct, frozen=True):
 class Extent(Struct, frozen=True):
     """Upper bounds on a prompt's sizes in tokens, which are known before any of its text is counted."""
 
-    weight: int
+    o200k_tokens: int
     largest: int
     largest_result: int
     largest_fragment: int
@@ -114,8 +114,12 @@ class Prompt(Layout, frozen=True):
         rendering = render(
             items, columns, starts[2], envelope.old_reasoning or "unknown", large_images=envelope.large_images
         )
-        if late := weigh(late_instructions):
-            rendering = replace(rendering, weight=rendering.weight + late, least=rendering.least + late)
+        if late := o200k_tokens_in(late_instructions):
+            rendering = replace(
+                rendering,
+                o200k_tokens=rendering.o200k_tokens + late,
+                min_o200k_tokens=rendering.min_o200k_tokens + late,
+            )
         return cls(items, starts, runs, columns, rendering, breakpoints, fields, envelope, blocks, late_instructions)
 
     @property
@@ -123,8 +127,8 @@ class Prompt(Layout, frozen=True):
         return self.rendering.sizes
 
     @property
-    def weight(self) -> int:
-        return self.rendering.weight
+    def o200k_tokens(self) -> int:
+        return self.rendering.o200k_tokens
 
     def path(self, at: int) -> str:
         origin = self.items.origin(at)
@@ -172,8 +176,8 @@ class Prompt(Layout, frozen=True):
         blocks = self.blocks(Origin("/instructions", None, 0, ""))
         return {item.digest: block.shown for item, block in zip(self.late_instructions, blocks, strict=False)}
 
-    def weight_of(self, items: int) -> int:
-        """The weight of the first so many items."""
+    def o200k_tokens_of(self, items: int) -> int:
+        """Return the o200k tokens of the first so many items."""
         return sum(self.sizes[:items]) + MESSAGE_TOKENS * self.columns.firsts.count(1, 0, items)
 
     def above(self, tokens: int, start: int = 0) -> list[int]:

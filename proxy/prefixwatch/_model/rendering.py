@@ -15,9 +15,9 @@ OldReasoning = Literal["kept", "dropped", "unknown"]
 
 class Rendering(Struct, frozen=True):
     sizes: list[int]  # the tokens of each item; 0 for one that is left out
-    weight: int
-    least: int  # the weight without all that the provider may not count
-    media: int  # how much of the weight is an estimate for media
+    o200k_tokens: int
+    min_o200k_tokens: int  # without all that the provider may not count
+    media: int  # how many of the tokens are an estimate for media
     restart: int = 0  # the position of the summary before which the provider ignores all messages, if there is one
 
 
@@ -25,11 +25,11 @@ def render(
     items: Sequence[Item], columns: Columns, messages_at: int, old_reasoning: OldReasoning, *, large_images: bool
 ) -> Rendering:
     """Add up a prompt's tokens without the items that the provider leaves out."""
-    sizes, weight, doubtful = columns.sizes(), columns.weight, columns.doubtful
+    sizes, o200k_tokens, doubtful = columns.sizes(), columns.o200k_tokens, columns.doubtful
     left_out = results_for(items, columns, SANDBOX)
     if restart := restart_of(columns):
         left_out += range(messages_at, restart)
-        weight -= MESSAGE_TOKENS * columns.firsts.count(1, messages_at, restart)
+        o200k_tokens -= MESSAGE_TOKENS * columns.firsts.count(1, messages_at, restart)
     elif RESTART in columns.marks:
         doubtful += sum(sizes[messages_at : columns.marks.rfind(RESTART)])
     if old_reasoning != "kept" and REASONING in columns.marks:
@@ -39,10 +39,12 @@ def render(
         else:
             doubtful += sum(map(sizes.__getitem__, old))
     for at in left_out:
-        weight -= sizes[at]
+        o200k_tokens -= sizes[at]
         sizes[at] = 0
     finer = columns.finer if large_images and not restart else 0
-    return Rendering(sizes, weight + finer, max(0, weight - doubtful), min(weight, columns.media) + finer, restart)
+    return Rendering(
+        sizes, o200k_tokens + finer, max(0, o200k_tokens - doubtful), min(o200k_tokens, columns.media) + finer, restart
+    )
 
 
 def restart_of(columns: Columns) -> int:

@@ -25,7 +25,7 @@ class CacheState(Struct, frozen=True, array_like=True, omit_defaults=True):
     """What the provider should be holding: the prompt of the last turn in this line that it processed."""
 
     length: int  # in items
-    size: int  # in the provider's tokens
+    provider_tokens: int
     time: float
     lifetime: int | None
     routing: bytes  # a digest of the credential, the cache key and any affinity header
@@ -77,9 +77,9 @@ class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     prompt: bytes  # one digest of all its items
     length: int  # in items
     replies: int  # how many of the model's replies it held
-    weight: int
-    size: int  # in the provider's tokens: reported, or else estimated
-    measured: bool  # whether `size` rests on a count that the provider reported
+    o200k_tokens: int
+    provider_tokens: int  # reported, or else estimated
+    measured: bool  # whether that rests on a count that the provider reported
     thread: bytes  # a digest of the client's id, empty without one
     whole: bool  # false when the provider holds history that we never saw
     window_id: bytes = b""  # a digest of the id that the client changes at each compaction
@@ -96,8 +96,8 @@ class Trace(Struct, frozen=True, array_like=True, omit_defaults=True):
     in_flight: bool = False  # its reply has not ended yet
     account: str = ""  # the budget that it spends from, where that is not its family's
     stock_reply: bool = False  # an earlier turn got the same reply
-    surplus: int = 0  # by how much its size is known to differ from its least weight
-    media: int = 0  # how much of its weight is an estimate for media
+    surplus: int = 0  # by how much its size is known to differ from the fewest o200k tokens that it can have
+    media: int = 0  # how many of its o200k tokens are an estimate for media
     first_release: bool = True  # whether that release stored it, which read a few kinds of block differently
     last_text: LastText | None = None
     quotable: bytes = b""  # the starts of the keys by which a quotation of its own reply is found

@@ -56,7 +56,7 @@ def apply_limits(
         if why := _why_final(match, size, again=last is not None):
             on_window = [replace(on_window[0], message=f"{on_window[0].message} {why}")]
         else:
-            overflow = Overflow(size.tokens, size.ledger.limit or 0)
+            overflow = Overflow(size.provider_tokens, size.ledger.limit or 0)
     findings = policy.findings_on_items(prompt, compacting=compacting, on_busts=on_busts)
     if compacting or refusal_among(findings):
         overflow = None
@@ -73,7 +73,7 @@ def _answers_with_a_summary(match: Match, last: LastOverflow) -> bool:
 
 def _why_final(match: Match, size: Size, *, again: bool) -> str | None:
     """Why compacting cannot help, if it cannot."""
-    ledger, tokens_for_each = size.ledger, min(1, size.tokens / max(1, size.weight))
+    ledger, tokens_for_each = size.ledger, min(1, size.provider_tokens / max(1, size.o200k_tokens))
     if (ledger.tools + ledger.instructions) * tokens_for_each >= (ledger.limit or 0):
         return "The tools and instructions alone do not fit, so a summary cannot help."
     if again or match.verdict == "compaction":

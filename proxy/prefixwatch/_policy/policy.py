@@ -181,10 +181,10 @@ class Policy(Struct, frozen=True):
 
         With `relieved`, the provider will make room itself.
         """
-        limits, estimate, ledger, limit = self.limits, size.tokens, size.ledger, size.ledger.limit
+        limits, estimate, ledger, limit = self.limits, size.provider_tokens, size.ledger, size.ledger.limit
         if limit is None or (relieved and not limits.window_tokens):
             return
-        if estimate > limit if limits.window_tokens else size.least > limit * (1 + limits.window_margin):
+        if estimate > limit if limits.window_tokens else size.min_tokens > limit * (1 + limits.window_margin):
             source = (
                 "limits.window_tokens" if limits.window_tokens else "this model (limits.window_tokens overrides it)"
             )

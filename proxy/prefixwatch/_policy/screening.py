@@ -48,8 +48,8 @@ def breaks_an_item_limit(policy: Policy, prompt: Prompt) -> bool:
     return refusal_among(policy.findings_on_items(prompt, compacting=False)) is not None
 
 
-def needs_verdict(policy: Policy, window: int | None, ratio: Ratio, weight: int, *, follows_unseen: bool) -> bool:
-    """Whether a refusal could follow from what the store knows. `weight` may be an upper bound.
+def needs_verdict(policy: Policy, window: int | None, ratio: Ratio, o200k_tokens: int, *, follows_unseen: bool) -> bool:
+    """Whether a refusal could follow from what the store knows. `o200k_tokens` may be an upper bound.
 
     With `follows_unseen`, only the parent's record can say how large the prompt is.
     """
@@ -61,4 +61,5 @@ def needs_verdict(policy: Policy, window: int | None, ratio: Ratio, weight: int,
     if window is None or limits.window_action != "refuse":
         return False
     # The provider enforces the model's own limit too, but only we enforce the operator's.
-    return follows_unseen or (ratio.at_most(weight) if limits.window_tokens else ratio.generous(weight)) > window
+    bound = ratio.at_most if limits.window_tokens else ratio.generous
+    return follows_unseen or bound(o200k_tokens) > window

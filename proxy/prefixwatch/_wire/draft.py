@@ -78,16 +78,16 @@ def extent_of(parts: Sequence[ElementGroup]) -> Extent:
         for run in part.stretch.runs:
             columns = run.columns
             largest = columns.largest, columns.largest_result, columns.largest_fragment
-            rows.append((run.ends[-1], columns.weight + columns.finer, *largest))
+            rows.append((run.ends[-1], columns.o200k_tokens + columns.finer, *largest))
         for element in part.elements:
             if isinstance(element, NewElement):
                 blocks = element.rendered_blocks
                 rows += [_row(block.kind, most_tokens_of(block), fragment_kind(block.text)) for block in blocks]
             else:
                 rows += [_row(item.kind, item.tokens + item.finer, item.name) for item in element[0].items]
-    items, weights, sizes, results, fragments = zip(*rows, strict=True)
+    items, o200k_tokens, sizes, results, fragments = zip(*rows, strict=True)
     bounds.check_items(sum(items))
-    return Extent(sum(weights), max(sizes), max(results), max(fragments))
+    return Extent(sum(o200k_tokens), max(sizes), max(results), max(fragments))
 
 
 def _row(kind: Kind, tokens: int, name: str) -> tuple[int, ...]:

@@ -93,7 +93,7 @@ class Fingerprinter:
             sketch=self._sketch(block.text) if is_text and block.role == "system" else b"",
             hint=phrases.hint(block),
             trait=block.trait or ("no_id" if block.kind == "call" and not block.call_id else ""),
-            doubtful=round(measure.tokens * _doubtful_share(block)) + media.tokens - media.least,
+            doubtful=round(measure.tokens * _doubtful_share(block)) + media.tokens - media.min_tokens,
             media=media.tokens,
             finer=media.finer,
             segments=segments.fingerprint(block.text, self._seed) if long_input else b"",

@@ -98,8 +98,8 @@ def _caps_to_fit(result: Block, cap: int) -> Iterator[int]:
     Media count at their best guess. If that leaves no room, and the result would be refused, at their smallest.
     """
     yield cap
-    doubtful = result.media.tokens - result.media.least
-    if doubtful and text_tokens_of(result) + result.media.least > cap:
+    doubtful = result.media.tokens - result.media.min_tokens
+    if doubtful and text_tokens_of(result) + result.media.min_tokens > cap:
         yield cap + doubtful
 
 

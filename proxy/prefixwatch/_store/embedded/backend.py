@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _SAVE_SECONDS = 0.5
 _EXPIRE_SECONDS = 60  # expired keys go this often even without traffic
 _MAX_UNSAVED_BYTES = 16 << 20
-_MAX_UNWEIGHED_BYTES = 32 << 10  # the size of the database is checked after this much has been written
+_MAX_UNCHECKED_BYTES = 32 << 10  # the size of the database is checked after this much has been written
 
 
 class EmbeddedBackend:
@@ -40,7 +40,7 @@ class EmbeddedBackend:
         self._file = path and StoreFile(path, max_bytes)
         self._disk_thread = ThreadPoolExecutor(1, "store")  # its own, so that a stuck disk holds up no other work
         self._unsaved: list[UnsavedWrites] = []
-        self._unsaved_bytes = self._unweighed_bytes = 0
+        self._unsaved_bytes = self._unchecked_bytes = 0
         self._warned = False
         self._closing = asyncio.Event()
         self._upkeep: asyncio.Task[None] | None = None
@@ -76,15 +76,15 @@ class EmbeddedBackend:
             return op.complete(asyncio.get_running_loop().create_future(), None)
         now, writes = time.time(), [write for write in operations if not isinstance(write, op.Read)]
         results = self._memory.run(operations, now)
-        self._unweighed_bytes += len(codec.encode(writes))
-        if self._unweighed_bytes > _MAX_UNWEIGHED_BYTES:
+        self._unchecked_bytes += len(codec.encode(writes))
+        if self._unchecked_bytes > _MAX_UNCHECKED_BYTES:
             self._evict()
         if self._file and writes:
             self._queue(writes, now)
         return op.complete(asyncio.get_running_loop().create_future(), results)
 
     def _evict(self) -> None:
-        self._unweighed_bytes = 0
+        self._unchecked_bytes = 0
         for tier, keys in self._memory.evict().items():
             self.evictions.add(tier, keys)
 
