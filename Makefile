@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run demo test programs lint format bench dashboard tables
+.PHONY: run demo test programs lint format bench dashboard tables screenshots
 
 run: .venv/installed
 	$(BIN)/prefixwatch serve $(ARGS)
@@ -32,6 +32,9 @@ bench: .venv/installed-dev
 
 tables: .venv/installed-dev
 	$(BIN)/python -m docs.generate
+
+screenshots: programs
+	$(BIN)/python -m docs.screenshots
 
 dashboard: .venv/installed-dev
 	$(BIN)/python -m deploy.grafana.generate

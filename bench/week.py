@@ -28,8 +28,8 @@ _PATH = "/v1/messages"
 _TURNS = 4  # in a conversation
 
 
-async def simulate_week(redis_url: str, conversations: int, replicas: int = 2) -> list[Turn]:
-    """The week ends now. The replicas take the turns in rotation."""
+async def simulate_week(redis_url: str, conversations: int, replicas: int = 2, only: str = "") -> list[Turn]:
+    """Play a week that ends now, of all agents or `only` one. The replicas take the turns in rotation."""
     settings = {
         "upstream": "http://provider.invalid",
         "redis": redis_url,
@@ -42,8 +42,9 @@ async def simulate_week(redis_url: str, conversations: int, replicas: int = 2) -
             engine.sinks.add(turns.append)
         rotation, chance, start = cycle(engines), random.Random(1), time.time() - WEEK + HOUR
         for number in range(conversations):
-            progress = number / conversations
-            await _converse(rotation, chance, number % len(AGENTS), progress, start + progress * (WEEK - HOUR))
+            agent, progress = number % len(AGENTS), number / conversations
+            if only in ("", AGENTS[agent]):
+                await _converse(rotation, chance, agent, progress, start + progress * (WEEK - HOUR))
     return turns
 
 

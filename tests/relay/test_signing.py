@@ -90,6 +90,19 @@ def converse(*texts, model=MODEL, stream=False, rules=RULES):
     return use
 
 
+async def test_the_handshake_of_a_websocket_is_signed(start_signing, provider, client):
+    async def tells_if_signed(request):
+        is_signed, socket = await is_signed_by_us(request), web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_json(is_signed)
+        return socket
+
+    provider.answer = tells_if_signed
+    proxy, _ = await start_signing()
+    async with client.ws_connect(f"{proxy.url}/openai/v1/responses?a=b", headers={"authorization": "dummy"}) as socket:
+        assert await socket.receive_json() is True
+
+
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("model", [MODEL, ARN], ids=["id", "arn"])
 async def test_boto3_converses_with_a_dummy_key(start_signing, provider, model, stream):
