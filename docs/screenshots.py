@@ -43,7 +43,8 @@ async def _take(browser: Browser, name: str, url: str, height: float, down_to: s
         await page.reload()
     if down_to and (box := await page.locator(down_to).first.bounding_box()):
         height = box["y"] + box["height"] + _MARGIN
-    await page.screenshot(path=_IMAGES / f"{name}.png", clip={"x": 0, "y": 0, "width": _WIDTH, "height": height})
+    file = _IMAGES / f"{name}.png"
+    await page.screenshot(path=file, full_page=True, clip={"x": 0, "y": 0, "width": _WIDTH, "height": height})
 
 
 async def main(redis_url: str) -> None:

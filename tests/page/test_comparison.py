@@ -223,6 +223,12 @@ async def test_a_time_that_never_varied_may_be_a_change_beside_a_clock(site):
     assert changes_in(await compared(site, [before], [after]), "possible_changes") == ["instructions dated"]
 
 
+@pytest.mark.parametrize("chats", [1, 2])
+async def test_an_edit_may_vary_until_a_second_conversation_has_it(site, chats):
+    (change,) = (await compared(site, [with_limit(50)], [with_limit(500)], chats=chats))["prompt_changes"]
+    assert change["may_vary"] == (chats == 1)
+
+
 async def test_three_days_of_one_release_are_no_clock(site):
     release = await compared(site, [dated("2026-12-27")], [dated(f"2026-12-{day}") for day in (28, 29, 30)], chats=3)
     assert changes_in(release) == []
@@ -282,6 +288,7 @@ async def test_a_young_release_has_not_dropped_what_it_has_not_sent_yet(site):
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
         (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
         (GEMINI, {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}, "toolConfig.functionCallingConfig"),
+        (GEMINI, {"generation_config": {"response_mime_type": "text/x.enum"}}, "generation_config.response_mime_type"),
         (RESPONSES, {"prompt_cache_retention": "24h"}, "prompt_cache_retention"),
     ],
 )

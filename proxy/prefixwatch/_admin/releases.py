@@ -42,8 +42,8 @@ class Comparison(NamedTuple):
     def json(self) -> dict[str, Any]:
         return _release_json(self.release, self.models) | {
             "review_findings": plain(self.reviews),
-            "prompt_changes": [_change_json(change.revision) for change in self.differences.changes],
-            "possible_changes": [_change_json(doubt.revision) for doubt in self.differences.doubts],
+            "prompt_changes": list(map(_change_json, self.differences.changes)),
+            "possible_changes": list(map(_change_json, self.differences.doubts)),
             "like_costs": list(map(_costs_json, self.differences.costs)),
             "previous": self.previous and _release_json(self.previous, self.previous_models),
         }
@@ -57,7 +57,8 @@ def _new_models(old: Details, new: Details) -> list[Difference]:
     return [Difference(Revision("model", "edited", MODEL, before=tuple(old.models), after=tuple(models)))]
 
 
-def _change_json(revision: Revision) -> dict[str, Any]:
+def _change_json(difference: Difference) -> dict[str, Any]:
+    revision = difference.revision
     return {
         "section": revision.section,
         "change": revision.how,
@@ -66,6 +67,7 @@ def _change_json(revision: Revision) -> dict[str, Any]:
         "tokens_after": revision.new and revision.new.item.tokens,
         "values_before": [value or None for value in revision.before] or None,
         "values_after": [value or None for value in revision.after] or None,
+        "may_vary": difference.may_vary,
     }
 
 

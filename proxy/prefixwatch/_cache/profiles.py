@@ -144,6 +144,7 @@ BILLED_SETTINGS = (
         for name in ("thinkingConfig", "responseMimeType", "responseSchema", "responseJsonSchema")
     ),
     *(f"generation_config.{name}" for name in ("thinking_config", "thinking_level", "response_schema", "tool_choice")),
+    *(f"generation_config.{name}" for name in ("response_mime_type", "response_json_schema")),
 )
 
 # Sending one of these values is the same as leaving the setting out, unless the model has a default of its own.
