@@ -72,16 +72,25 @@ async def busy_event_loop():
     working.cancel()
 
 
-async def test_judging_waits_while_relaying_needs_the_processor(start_proxy, provider, monkeypatch):
+@pytest.mark.parametrize("tokens", [LARGE, 20])
+async def test_judging_waits_while_relaying_needs_the_processor(start_proxy, provider, monkeypatch, tokens):
+    monkeypatch.setattr("prefixwatch._engine.workers._BURST_SECONDS", 0)
     monkeypatch.setattr("prefixwatch._engine.workers._LONGEST_YIELD_SECONDS", PATIENCE_SECONDS)
     proxy, finished = await start_proxy(network=ROOM), []
     proxy.engine.sinks.add(finished.append)
     async with busy_event_loop():
-        assert [(await post(provider, proxy, new_prompt())).status for _ in range(3)] == [200] * 3
+        assert [(await post(provider, proxy, new_prompt(tokens))).status for _ in range(3)] == [200] * 3
         await until(lambda: len(finished) == 2)
         assert [turn.notes for turn in finished] == [["passed_over"]] * 2
     await proxy.engine.idle()
     assert finished[-1].verdict == "new"
+
+
+async def test_a_burst_costs_a_small_turn_no_verdict(start_proxy, provider, monkeypatch):
+    monkeypatch.setattr("prefixwatch._engine.workers._LONGEST_YIELD_SECONDS", PATIENCE_SECONDS)
+    site = Site(provider, await start_proxy(network=ROOM))
+    async with busy_event_loop():
+        assert [(await site.deliver(new_prompt(20)))["verdict"] for _ in range(3)] == ["new"] * 3
 
 
 async def test_an_event_loop_that_is_never_idle_still_judges_some_turns(start_proxy, provider, monkeypatch):

@@ -153,7 +153,11 @@ class Gate:
         if prompt and breaks_an_item_limit(policy, prompt):
             return True
         envelope, window = draft.body.envelope, reading.config.window
-        if not (prompt or policy.limits.window_tokens) and reading.is_slow_to_count and services.backlog.is_behind:
+        if (
+            not (prompt or policy.limits.window_tokens)
+            and reading.is_slow_to_count
+            and services.backlogs.slow.is_behind
+        ):
             window = None  # The provider enforces its model's own window too, so that is not worth queueing for.
         o200k_tokens = prompt.o200k_tokens if prompt else draft.extent.o200k_tokens
         return needs_verdict(

@@ -91,10 +91,9 @@ class Intake:
             return replace(reading, repair_failed=True)
 
     async def count(self, reading: Reading, *, forwarded: bool = False) -> Prompt:
-        finish = partial(self._reader.finish, reading.draft)
-        if reading.is_slow_to_count:
-            return await self._worker.count(finish, len(reading.text), forwarded=forwarded)
-        return reading.prompt or await self._worker.run(finish)
+        """Return the request's prompt. Raises `ClientLeft` before it is forwarded, and `BacklogFull` afterwards."""
+        count, draft = self._worker.count_for_verdict if forwarded else self._worker.count_for_limits, reading.draft
+        return reading.prompt or await count(partial(self._reader.finish, draft), draft.work, len(reading.text))
 
     async def count_unrepaired(self, reading: Reading) -> Prompt:
         """Return the prompt that a forwarded request had before its repairs."""

@@ -10,7 +10,7 @@ from prefixwatch._engine.learning import Learning
 from prefixwatch._engine.matching import Matching
 from prefixwatch._engine.owners import Owners
 from prefixwatch._engine.warming import Warming
-from prefixwatch._engine.workers import Backlog
+from prefixwatch._engine.workers import Backlogs
 from prefixwatch._model.items import ItemLimits
 from prefixwatch._repair.repairer import Repairer
 from prefixwatch._sinks.fanout import Sinks
@@ -44,7 +44,7 @@ class Services:
         self._shadow = shadow
         self.configure(config)
         self._start_reading(self.catalog.item_limits)
-        self.backlog = Backlog(config.network.max_bytes_in_flight // _BACKLOG_SHARE)
+        self.backlogs = Backlogs(config.network.max_bytes_in_flight // _BACKLOG_SHARE)
         self.matching, self.warming, self.learning = Matching(self.store), Warming(), Learning()
         self.sinks = Sinks(self.health)
         self.sinks.add(self.store.rollups.add)

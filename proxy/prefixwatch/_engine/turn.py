@@ -31,7 +31,7 @@ from prefixwatch._engine.placing import Placer
 from prefixwatch._engine.services import Services
 from prefixwatch._engine.settle import Judged, settle, trace_with_reply, with_bill, with_usage
 from prefixwatch._engine.waiting import StoreWaitBudget
-from prefixwatch._engine.workers import ClientLeft, Worker
+from prefixwatch._engine.workers import BacklogFull, ClientLeft, Worker
 from prefixwatch._lineage.query import Caller, Query
 from prefixwatch._model.prompt import Envelope, Prompt
 from prefixwatch._model.reply import Reply
@@ -70,7 +70,7 @@ class TurnRunner:
         # An id is a conversation's id and a suffix, which stays the same in whichever conversation the turn lands.
         own_conversation, suffix = f"{_IDS.getrandbits(48):012x}", f"{_IDS.getrandbits(32):08x}"
         ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._worker, self._writer = Worker(services.backlog, ending), TurnWriter(services.store, suffix)
+        self._worker, self._writer = Worker(services.backlogs, ending), TurnWriter(services.store, suffix)
         wait_seconds = config.store.wait_ms / 1000 if config.redis else None
         store_wait = StoreWaitBudget(wait_seconds, services.store.backend, self._worker, services.health)
         turn = Turn(
@@ -127,10 +127,10 @@ class TurnRunner:
             return None
         config, body = reading.config, reading.draft.body
         await gate.open_if_safe(reading.prompt)
-        if reading.is_slow_to_count and gate.decided and not services.backlog.has_room_for(len(reading.text)):
+        try:
+            prompt = await intake.count(reading, forwarded=gate.decided)
+        except BacklogFull:
             return await self._pass_over(body.envelope, config)
-
-        prompt = await intake.count(reading, forwarded=gate.decided)
         services.matching.unstored.add(self._caller, self.exchange)
         await gate.open_if_safe(prompt)
 
@@ -149,8 +149,9 @@ class TurnRunner:
             self._turn = with_explanation(self._turn, explanation)
             filed = await file_opening(self._store.rollups.openings, worker, client, match, body, config.profile)
         if self._can_compare(request, config, prompt):
-            unrepaired = await intake.count_unrepaired(reading) if reading.unrepaired else prompt
-            counterfactual = await self._without_repairs(assessment.forecast.cache, unrepaired, prompt)
+            with suppress(BacklogFull, StoreAway):
+                unrepaired = await intake.count_unrepaired(reading) if reading.unrepaired else prompt
+                counterfactual = await self._without_repairs(assessment.forecast.cache, unrepaired, prompt)
         was_repaired = request.repair_action == "applied"
         return Judged(assessment, explanation, config, reading.moved_o200k_tokens, was_repaired, counterfactual, filed)
 
@@ -201,16 +202,14 @@ class TurnRunner:
             return False
         # Neither the history that a provider holds nor a load balancer's choice can be followed.
         is_unseen = prompt.envelope.previous or prompt.envelope.hidden or "affinity_header" in self._turn.repairs
-        return not (is_unseen or self._services.backlog.is_behind)
+        return not (is_unseen or self._services.backlogs.slow.is_behind)
 
-    async def _without_repairs(self, cache: Cache, *prompts: Prompt) -> Counterfactual | None:
+    async def _without_repairs(self, cache: Cache, *prompts: Prompt) -> Counterfactual:
         """Follow the unrepaired prompt and the repaired one through the cache."""
         routing = partial(self._caller.routing, affinity=self._client.affinity)
         versions = [(prompt, routing(prompt.envelope.cache_key)) for prompt in prompts]
-        with suppress(StoreAway):
-            earlier = await self._gate.ask(self._store.footprints.before(self._turn))
-            return await self._worker.run(Counterfactual.of, cache, versions, earlier, self._turn.time)
-        return None
+        earlier = await self._gate.ask(self._store.footprints.before(self._turn))
+        return await self._worker.run(Counterfactual.of, cache, versions, earlier, self._turn.time)
 
     async def _complete(self, judged: Judged | Unjudged | None) -> None:
         """Wait for the reply to end, and do everything that needs it."""
