@@ -9,13 +9,14 @@ from contextlib import asynccontextmanager
 import pytest
 from yarl import URL
 
+from prefixwatch._engine.workers import BacklogFull, Worker
 from prefixwatch._wire.reader import PromptReader
 from tests.faults.test_connections import BODY, TURN, falls_silent
 from tests.support.agent import Agent, picked, prose, rules_of
 from tests.support.delivery import Engine, post, until
 from tests.support.programs import PATIENCE_SECONDS
 from tests.support.site import PATIENT_STORE, Site
-from tests.support.wires import CHAT, Said, User
+from tests.support.wires import ANTHROPIC, CHAT, Said, User
 
 LARGE = 12_000  # tokens, enough to be counted in a thread
 ROOM = {"max_bytes_in_flight": 400_000, "max_body_bytes": 400_000, "drain_seconds": 0}  # to judge one such prompt
@@ -84,6 +85,25 @@ async def test_judging_waits_while_relaying_needs_the_processor(start_proxy, pro
         assert [turn.notes for turn in finished] == [["passed_over"]] * 2
     await proxy.engine.idle()
     assert finished[-1].verdict == "new"
+
+
+@pytest.mark.parametrize("wire", [CHAT, ANTHROPIC], ids=["chat", "anthropic"])
+async def test_a_conversation_goes_on_unharmed_after_a_turn_that_is_passed_over(engine, monkeypatch, wire):
+    async def no_room(*_):
+        raise BacklogFull
+
+    agent = Agent(wire, engine)
+    first = await agent.ask()
+    with monkeypatch.context() as overloaded:
+        overloaded.setattr(Worker, "count_for_verdict", no_room)
+        assert (await agent.ask())["notes"] == ["passed_over"]
+    later = await agent.ask()
+    assert picked(later, "conversation", "verdict", "outcome", "lost_usd") == (
+        first["conversation"],
+        "append",
+        "hit",
+        0,
+    )
 
 
 async def test_a_burst_costs_a_small_turn_no_verdict(start_proxy, provider, monkeypatch):

@@ -102,7 +102,7 @@ def test_an_expensive_file_takes_little_work_and_its_size_is_unknown(shape):
         sys.setprofile(None)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert measured == Media(ANTHROPIC.page, least=0)
+    assert measured == Media(ANTHROPIC.page, min_tokens=0)
     assert len(calls) < 500 + len(data)
     assert peak < 100_000 + 80 * len(data)
 

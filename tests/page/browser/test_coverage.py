@@ -1,11 +1,12 @@
 """What the overview says of the calls that it did not judge."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 from playwright.async_api import expect
 
-from prefixwatch._engine.workers import Backlog
+from prefixwatch._engine.workers import Backlog, BacklogFull
 from tests.support.agent import Exchange, prose
 from tests.support.delivery import post
 from tests.support.site import PATIENT_STORE, Site
@@ -63,7 +64,7 @@ async def test_calls_that_every_replica_skipped_are_listed_by_path_and_reason(
 
 async def test_turns_that_overload_left_unjudged_are_counted(page, site, monkeypatch):
     await site.agent().step()
-    monkeypatch.setattr(Backlog, "has_room_for", lambda *_: False)
+    monkeypatch.setattr(Backlog, "after_relaying", Mock(side_effect=BacklogFull))
     await site.agent().ask(prose(15_000) * 2)
     await page.goto(site.url)
     await expect(page.locator("#coverage p")).to_contain_text(["Judged 1 of 2 calls", "too busy to judge"])
