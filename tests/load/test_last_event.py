@@ -10,7 +10,7 @@ from prefixwatch._store.redis import pipelines
 from prefixwatch._wire.dialects import dialect_of
 from prefixwatch._wire.tap import Tap
 from tests.support.agent import Agent, prose
-from tests.support.delivery import Engine
+from tests.support.delivery import Engine, Replicas
 from tests.support.programs import eventually
 from tests.support.site import PATIENT_STORE
 from tests.support.wires import CHAT, Said, User
@@ -35,14 +35,32 @@ def is_complete(redis_server, turn):
         return not codec.decode_record(redis.hget(key("t", turn.conversation), turn.address)).trace.in_flight
 
 
-async def test_a_turn_has_left_for_a_nearby_redis(redis_server, monkeypatch):
+@pytest.fixture
+def nearby(monkeypatch):
     monkeypatch.setattr(pipelines, "_QUICK_SECONDS", 60)
     monkeypatch.setattr(pipelines, "_SLOW_SECONDS", 60)
+
+
+async def test_a_turn_has_left_for_a_nearby_redis(redis_server, nearby):
     async with Engine(redis=redis_server.url, store=PATIENT_STORE) as engine:
         agent = Agent(CHAT, engine)
         for _ in range(5):
             turn = await until_the_last_event(engine, agent)
             eventually(lambda turn=turn: is_complete(redis_server, turn))
+
+
+async def test_the_child_waits_instead_until_a_conversation_has_been_elsewhere(redis_server, nearby, headers):
+    async with Replicas(2, redis=redis_server.url) as replicas:
+        here, elsewhere = replicas.engines
+        agent = Agent(CHAT, here, headers=headers)
+        turns = [await until_the_last_event(here, agent) for _ in range(60)]
+        await here.engine.idle()
+        assert [turn.parent for turn in here.finished[1:]] == [turn.id for turn in turns[:-1]]
+        was_settled = [turn.tokens.input is not None for turn in turns]
+        assert all(was_settled[:32]) and not all(was_settled)
+
+        assert (await until_the_last_event(elsewhere, agent)).verdict == "append"
+        assert all([(await until_the_last_event(here, agent)).tokens.input for _ in range(60)])
 
 
 async def test_a_turn_has_arrived_at_a_redis_that_has_become_distant(distant, redis_server):

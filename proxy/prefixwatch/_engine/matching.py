@@ -24,13 +24,15 @@ from prefixwatch._text.strings import utf8
 _LATEST_TURNS = 2048
 _LATEST_REPLIES = 8192
 _PARENT_WAIT_SECONDS = 1.0
+# A replica takes it that children come back to it once it has served so many parents in a row itself.
+_OWN_PARENTS_AT_FIRST, _OWN_PARENTS_AFTER_ANOTHER = 32, 1024
 
 
 class UnstoredTurns:
     """Each caller's turns that are not stored yet.
 
     A reply's last event normally waits until its turn is stored, which puts every child after its parent. It does not
-    with the embedded store, a slow store or a client that has left. The caller's next turn then waits here instead.
+    where children come to this replica, the store is slow or the client has left. The child then waits here instead.
     """
 
     def __init__(self) -> None:
@@ -61,11 +63,22 @@ class Matching:
         self._store, self.unstored = store, UnstoredTurns()
         self._latest: FIFOCache[bytes, StoredTurn] = FIFOCache(_LATEST_TURNS)
         self._replies: LRUCache[bytes, None] = LRUCache(_LATEST_REPLIES)
+        self._own_parents_needed = _OWN_PARENTS_AT_FIRST
+
+    @property
+    def keeps_its_conversations(self) -> bool:
+        """Whether the traffic shows that this replica is alone, or that each conversation is routed to one replica."""
+        return self._own_parents_needed <= 0
 
     async def find(self, query: Query, arrived: float, worker: Worker) -> Match:
         """Find a request's parent. Raises `StoreAway`."""
         await self.unstored.wait_for_possible_parents(query.caller, arrived)
-        return self._from_memory(query) or await self.from_store(query, (), worker)
+        if own := self._from_memory(query):
+            self._own_parents_needed -= 1
+            return own
+        if (match := await self.from_store(query, (), worker)).parent:
+            self._own_parents_needed = _OWN_PARENTS_AFTER_ANOTHER
+        return match
 
     def remember(self, caller: Caller, turn: Turn, trace: Trace) -> Trace:
         """Keep a turn that this replica has just completed, since the next request will probably append to it.

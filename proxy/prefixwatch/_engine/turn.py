@@ -217,8 +217,9 @@ class TurnRunner:
         await gate.decide()
         _reach(exchange.judged)
 
-        # With the embedded store a child comes to this replica, and waits for its parent here. A budget does not wait.
-        exchange.holds_last_event = exchange.store_wait.is_limited or writer.has_reservation
+        # A child that comes to this replica waits for its parent here. A budget does not wait.
+        stays_here = self._services.matching.keeps_its_conversations and self._store.backend.writes_at_once
+        exchange.holds_last_event = (exchange.store_wait.is_limited and not stays_here) or writer.has_reservation
         ending, response = await exchange.ending, await exchange.response
         if ending == "withdrawn":
             await gate.wait_for_writes(*writer.charge(Reply(), billed=False), *writer.withdraw(restore=True))
